@@ -1,0 +1,211 @@
+"""What a session's log holds.
+
+These structs are the stored format. A tag or field name never changes, and a new field needs a default.
+An entry refers to another by its position in the log.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from hermesd.core.config import Effort, Mode
+
+CallKind = Literal["read", "edit", "search", "execute", "think", "other"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Text(Record, frozen=True, tag="text"):
+    text: str
+
+
+class Image(Record, frozen=True, tag="image"):
+    media_type: str
+    data: str  # base64
+
+
+class Resource(Record, frozen=True, tag="resource"):
+    """Something that the user attached, with its text or as a mere link."""
+
+    uri: str
+    text: str | None = None
+
+
+Part = Text | Image | Resource
+
+
+class ToolCall(Record, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON, exactly as the model wrote it
+
+
+class Usage(Record, frozen=True):
+    input_tokens: int = 0  # cached ones included
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None  # None where the price is unknown
+
+
+class Location(Record, frozen=True):
+    path: str
+    line: int | None = None
+
+
+class Diff(Record, frozen=True):
+    path: str
+    old_text: str | None
+    new_text: str
+
+
+class CallView(Record, frozen=True):
+    """How a tool call is shown to the user."""
+
+    title: str
+    kind: CallKind = "other"
+    locations: tuple[Location, ...] = ()
+    command: str | None = None  # the whole of it, where the call runs one
+
+
+class Todo(Record, frozen=True):
+    id: str
+    content: str
+    status: Literal["pending", "in_progress", "completed", "cancelled"]
+
+    def __str__(self) -> str:
+        return f"{self.id}. [{self.status}] {self.content}"
+
+
+class FileEdit(Record, frozen=True):
+    """One file's bytes before and after, as digests of stored blobs. None means that there was no file."""
+
+    path: str
+    before: str | None
+    after: str | None
+    mode: int | None = None
+
+
+class Began(Record, frozen=True, tag="began"):
+    """The system prompt, frozen at the first prompt so that provider caches keep hitting."""
+
+    system: str
+
+
+class Prompted(Record, frozen=True, tag="prompted"):
+    parts: tuple[Part, ...]
+    seen: dict[str, str] = {}  # path to digest, for attached files
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+
+class Answered(Record, frozen=True, tag="answered"):
+    text: str = ""
+    thought: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    model: str = ""  # provider/model
+    api: str = ""
+    opaque: Any = None  # what only that model understands, such as signed reasoning
+    usage: Usage | None = None
+
+
+class CallEnded(Record, frozen=True, tag="call_ended"):
+    call_id: str
+    ok: bool
+    text: str
+    view: CallView
+    images: tuple[Image, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    exit_code: int | None = None
+    seen: dict[str, str] = {}  # path to digest, for files whose text the model now knows
+
+
+class Noted(Record, frozen=True, tag="noted"):
+    """A message from the harness that only the model sees."""
+
+    text: str
+    folder: str | None = None  # set for a folder's instructions
+
+
+class Noticed(Record, frozen=True, tag="noticed"):
+    """A message from the harness that only the user sees."""
+
+    text: str
+
+
+class Commanded(Record, frozen=True, tag="commanded"):
+    """A slash command and its reply. The model sees neither."""
+
+    command: str
+    reply: str
+
+
+class Planned(Record, frozen=True, tag="planned"):
+    todos: tuple[Todo, ...]
+
+
+class Configured(Record, frozen=True, tag="configured"):
+    """The settings that the user changed; the others are None."""
+
+    mode: Mode | None = None
+    model: str | None = None
+    effort: Effort | None = None
+
+
+class Edited(Record, frozen=True, tag="edited"):
+    files: tuple[FileEdit, ...]
+    action: Literal["edit", "undo", "redo", "rewind"] = "edit"
+
+
+class Rewound(Record, frozen=True, tag="rewound"):
+    """The conversation goes on as if it had ended just before this position."""
+
+    to: int
+
+
+class Compacted(Record, frozen=True, tag="compacted"):
+    """The summary stands for everything before `keep_from`, and tool output before `trim_before` is cut."""
+
+    summary: str = ""
+    keep_from: int = 0
+    trim_before: int = 0
+    pinned: tuple[int, ...] = ()  # earlier prompts that stay word for word
+
+
+class Described(Record, frozen=True, tag="described"):
+    """An image in words, for a model that cannot see."""
+
+    digest: str
+    text: str
+
+
+class Spent(Record, frozen=True, tag="spent"):
+    """Usage that belongs to no answer, such as a summary's."""
+
+    usage: Usage
+
+
+class Unreadable(Record, frozen=True, tag="unreadable"):
+    """Holds the place of a row that cannot be decoded."""
+
+
+Message = Prompted | Answered | CallEnded
+Entry = (
+    Message
+    | Began
+    | Noted
+    | Noticed
+    | Commanded
+    | Planned
+    | Configured
+    | Edited
+    | Rewound
+    | Compacted
+    | Described
+    | Spent
+    | Unreadable
+)

@@ -1,0 +1,25 @@
+"""Failures that are expected. Their text says what failed and what to try next, to a person or a model."""
+
+
+class HermesError(Exception):
+    pass
+
+
+class InvalidInput(HermesError):
+    pass
+
+
+class NotFound(HermesError):
+    pass
+
+
+class NoModel(HermesError):
+    """No model can be used until the user sets one up."""
+
+
+class StorageError(HermesError):
+    pass
+
+
+class Disconnected(HermesError):
+    """The editor went away before it answered."""

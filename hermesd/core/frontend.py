@@ -1,0 +1,88 @@
+"""What a session needs from whoever is attached to it, whatever the protocol."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from hermesd.core.entries import CallView, Diff
+from hermesd.core.events import Event
+
+
+class Option(Struct, frozen=True):
+    id: str
+    name: str
+    kind: Literal["allow_once", "allow_always", "reject_once", "reject_always"]
+
+
+class Hunk(Struct, frozen=True):
+    """A piece of a proposal that can be accepted alone."""
+
+    id: str
+    path: str
+    old_start: int  # the first line of `old_text`, from 1; an insertion goes before this line
+    old_text: str
+    new_text: str
+
+
+class Permission(Struct, frozen=True):
+    call_id: str
+    view: CallView
+    options: tuple[Option, ...]
+    diffs: tuple[Diff, ...] = ()
+    hunks: tuple[Hunk, ...] = ()
+    notes: tuple[str, ...] = ()
+    advisory: bool = False  # the work goes on just as well if it is refused
+
+
+class Question(Struct, frozen=True):
+    call_id: str
+    text: str
+    choices: tuple[str, ...] = ()
+
+
+class Reply(Struct, frozen=True):
+    choice: str | None = None  # an option's id, or the answer to a question
+    accepted_hunks: frozenset[str] | None = None
+    feedback: str = ""
+
+
+class Buffers(Protocol):
+    """An editor's view of files."""
+
+    @property
+    def agreed(self) -> dict[Path, str]:
+        """By real path, each file's LF text when its buffer and the disk were last known to agree."""
+
+    async def read(self, path: Path) -> str | None:
+        """None means that the editor has no view of its own."""
+
+    def can_write(self, path: Path) -> bool: ...
+
+    async def write(self, path: Path, text: str, replacing: str | None) -> None:
+        """An editor that can tell refuses if the buffer no longer holds `replacing`."""
+
+
+class Peer(Struct, frozen=True):
+    """Who is on the other end of a connection."""
+
+    editor: str
+    cwd: str
+    env: Mapping[str, str]
+
+
+class Frontend(Protocol):
+    """One connection's attachment to one session."""
+
+    @property
+    def peer(self) -> Peer: ...
+
+    @property
+    def buffers(self) -> Buffers | None: ...
+
+    def publish(self, event: Event) -> None:
+        """Never waits: a frontend that falls too far behind drops its own connection."""
+
+    async def ask(self, request: Permission | Question) -> Reply:
+        """Raises Disconnected if no answer can come."""

@@ -1,0 +1,39 @@
+"""Where the daemon's state, lock and socket are."""
+
+import os
+import stat
+
+# The kernel allows 104 bytes on macOS and 108 on Linux.
+_MAX_SOCKET_PATH_BYTES = 100
+
+
+def state_directory() -> str:
+    return os.path.realpath(os.path.expanduser(os.environ.get("HERMESD_HOME") or "~/.hermesd"))
+
+
+def lock_path(home: str) -> str:
+    return os.path.join(home, "daemon.lock")
+
+
+def log_path(home: str) -> str:
+    return os.path.join(home, "logs", "daemon.log")
+
+
+def socket_path(home: str) -> str:
+    """The same path for every editor, so it depends on no variable such as TMPDIR."""
+    path = os.path.join(home, "run", "daemon.sock")
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
+        return path
+    from hashlib import sha256
+
+    return f"/tmp/hermesd-{os.getuid()}/{sha256(os.fsencode(home)).hexdigest()[:24]}.sock"
+
+
+def make_private(directory: str) -> None:
+    """Create a directory that only this user can enter, or refuse one that someone else prepared."""
+    os.makedirs(directory, mode=0o700, exist_ok=True)
+    status = os.lstat(directory)
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+        raise PermissionError(f"{directory} is not a directory of yours; remove it")
+    if status.st_mode & 0o077:
+        os.chmod(directory, 0o700)

@@ -1,0 +1,119 @@
+"""The one connection: opening, migrating, and writes that a cancellation cannot leave half done."""
+
+import asyncio
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import aiosqlite
+
+from hermesd.core.errors import StorageError
+from hermesd.store.migrations import MIGRATIONS
+
+logger = logging.getLogger(__name__)
+
+# SQL, and the rows of parameters to run it with.
+Statement = tuple[str, Sequence[Sequence[Any]]]
+
+_SETTINGS = (
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON"
+)
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Database:
+    def __init__(self, connection: aiosqlite.Connection, path: Path) -> None:
+        self.path = path
+        self.set_aside: Path | None = None  # where a damaged predecessor went
+        self._connection = connection
+        self._turn = asyncio.Lock()
+        self._writes: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        try:
+            try:
+                return cls(await _connect(path), path)
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF not in _DAMAGED:
+                    raise
+            aside = _set_aside(path)
+            database = cls(await _connect(path), path)
+            database.set_aside = aside
+            return database
+        except (sqlite3.Error, OSError) as error:
+            raise StorageError(f"Cannot open {path}: {error}. Check its permissions and the free space.") from error
+
+    async def read(self, sql: str, *parameters: Any) -> list[Any]:
+        try:
+            async with self._turn:
+                return list(await self._connection.execute_fetchall(sql, parameters))
+        except sqlite3.Error as error:
+            raise StorageError(f"Cannot read {self.path}: {error}. Run `hermesd doctor`.") from error
+
+    async def write(self, *statements: Statement) -> None:
+        """Commit all of the statements or none."""
+        task = asyncio.create_task(self._write(statements))
+        self._writes.add(task)
+        task.add_done_callback(self._writes.discard)
+        await asyncio.shield(task)
+
+    async def flush(self) -> None:
+        """Make everything committed so far survive a power cut."""
+        await self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._writes, return_exceptions=True)
+        await self._connection.close()
+
+    async def _write(self, statements: Sequence[Statement]) -> None:
+        async with self._turn:
+            try:
+                if len(statements) == 1 and len(statements[0][1]) == 1:
+                    await self._connection.execute_fetchall(statements[0][0], statements[0][1][0])
+                    return
+                await self._connection.execute_fetchall("BEGIN IMMEDIATE")
+                for sql, rows in statements:
+                    await self._connection.executemany(sql, rows)
+                await self._connection.commit()
+            except sqlite3.Error as error:
+                raise StorageError(
+                    f"Cannot save to {self.path}: {error}. Earlier steps are safe; if the disk is full, "
+                    "free some space and try again."
+                ) from error
+            finally:
+                if self._connection.in_transaction:
+                    await self._connection.rollback()
+
+
+async def _connect(path: Path) -> aiosqlite.Connection:
+    os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    connection = await aiosqlite.connect(path, isolation_level=None)
+    try:
+        ((version,),) = await connection.execute_fetchall("PRAGMA user_version")
+        if version > len(MIGRATIONS):
+            raise StorageError(
+                f"{path} was written by a newer hermesd (format {version}; this one knows {len(MIGRATIONS)}). "
+                "Upgrade hermesd, or set HERMESD_HOME to another directory."
+            )
+        await connection.executescript(_SETTINGS)
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            await connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+        await connection.execute_fetchall("SELECT count(*) FROM sessions, journal")
+    except BaseException:
+        await connection.close()
+        raise
+    return connection
+
+
+def _set_aside(path: Path) -> Path:
+    aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
+    for suffix in ("-wal", "-shm", ""):
+        if os.path.exists(f"{path}{suffix}"):
+            os.rename(f"{path}{suffix}", f"{aside}{suffix}")
+    logger.error("The database was damaged, and is now %s", aside)
+    return aside

@@ -1,0 +1,48 @@
+"""The schema, as steps. Step N takes a database from version N to N + 1. A released step never changes."""
+
+MIGRATIONS = (
+    """
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY,
+        cwd TEXT NOT NULL,
+        directories TEXT NOT NULL,
+        title TEXT,
+        updated_at REAL NOT NULL
+    );
+    CREATE INDEX sessions_by_time ON sessions (updated_at, id);
+    CREATE INDEX sessions_by_cwd ON sessions (cwd, updated_at, id);
+
+    CREATE TABLE entries (
+        id INTEGER PRIMARY KEY,
+        session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        position INTEGER NOT NULL,
+        at REAL NOT NULL,
+        body TEXT NOT NULL,
+        UNIQUE (session, position)
+    );
+    CREATE TRIGGER entries_touch_session AFTER INSERT ON entries BEGIN
+        UPDATE sessions SET updated_at = max(updated_at, new.at) WHERE id = new.session;
+    END;
+
+    CREATE TABLE blobs (
+        session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        digest TEXT NOT NULL,
+        compressed BLOB NOT NULL,
+        PRIMARY KEY (session, digest)
+    );
+
+    CREATE TABLE journal (
+        id TEXT PRIMARY KEY,
+        session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        body TEXT NOT NULL
+    );
+
+    CREATE TABLE grants (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        project TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        UNIQUE (project, kind, subject)
+    );
+    """,
+)

@@ -1,0 +1,105 @@
+"""Sessions and their append-only logs."""
+
+import logging
+import time
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from hermesd.core.entries import Entry, Unreadable
+from hermesd.core.errors import InvalidInput, NotFound
+from hermesd.store.database import Database, Statement
+
+logger = logging.getLogger(__name__)
+
+PAGE_SESSIONS = 50
+_PAGE_ENTRIES = 500
+_UNUSED_FOR_S = 24 * 3600
+_COLUMNS = "id, cwd, directories, title, updated_at"
+_decoder: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+
+
+class SessionInfo(Struct, frozen=True):
+    id: str
+    cwd: str
+    directories: tuple[str, ...] = ()
+    title: str | None = None
+    updated_at: float = 0.0
+
+
+def saving(info: SessionInfo) -> Statement:
+    sql = f"""INSERT INTO sessions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET cwd = excluded.cwd, directories = excluded.directories, title = excluded.title"""
+    return sql, [(info.id, info.cwd, msgspec.json.encode(info.directories).decode(), info.title, info.updated_at)]
+
+
+def appending(session: str, position: int, entries: Sequence[tuple[float, Entry]]) -> Statement:
+    rows = [(session, n, at, msgspec.json.encode(entry).decode()) for n, (at, entry) in enumerate(entries, position)]
+    return "INSERT INTO entries (session, position, at, body) VALUES (?, ?, ?, ?)", rows
+
+
+async def find(database: Database, session: str) -> SessionInfo:
+    rows = await database.read(f"SELECT {_COLUMNS} FROM sessions WHERE id = ?", session)
+    if not rows:
+        raise NotFound(f"There is no session {session}. `hermesd sessions list --all` shows those that exist.")
+    return _info(*rows[0])
+
+
+async def page(database: Database, cwd: str | None, cursor: str | None) -> tuple[list[SessionInfo], str | None]:
+    """The most recently active sessions after a cursor, and the cursor of the next page if there is one."""
+    moment, _, last = (cursor or "inf:").partition(":")
+    try:
+        after = float(moment), last
+    except ValueError:
+        raise InvalidInput("That cursor did not come from session/list. Start again without one.") from None
+    rows = await database.read(
+        f"""SELECT {_COLUMNS} FROM sessions WHERE (updated_at, id) < (?, ?) AND {"cwd = ?" if cwd else "? IS NULL"}
+        ORDER BY updated_at DESC, id DESC LIMIT {PAGE_SESSIONS + 1}""",
+        *after,
+        cwd,
+    )
+    infos = [_info(*row) for row in rows[:PAGE_SESSIONS]]
+    return infos, f"{infos[-1].updated_at!r}:{infos[-1].id}" if len(rows) > PAGE_SESSIONS else None
+
+
+async def read_log(database: Database, session: str) -> AsyncIterator[tuple[float, Entry]]:
+    """Each entry with its time. Read in pages, so that a long log stalls no other session."""
+    sql = "SELECT position, at, body FROM entries WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"
+    start = 0
+    while rows := await database.read(sql, session, start, _PAGE_ENTRIES):
+        for position, at, body in rows:
+            try:
+                yield at, _decoder.decode(body)
+            except msgspec.DecodeError as error:
+                logger.warning("Entry %d of session %s is unreadable: %s", position, session, error)
+                yield at, Unreadable()
+        start = rows[-1][0] + 1
+
+
+async def next_position(database: Database, session: str) -> int:
+    rows = await database.read("SELECT coalesce(max(position) + 1, 0) FROM entries WHERE session = ?", session)
+    return int(rows[0][0])
+
+
+async def copy(database: Database, source: str, target: SessionInfo) -> None:
+    entries = "INSERT INTO entries (session, position, at, body) SELECT ?, position, at, body FROM entries"
+    blobs = "INSERT INTO blobs SELECT ?, digest, compressed FROM blobs"
+    copies = [(f"{sql} WHERE session = ?", [(target.id, source)]) for sql in (entries, blobs)]
+    await database.write(saving(target), *copies)
+
+
+async def delete(database: Database, session: str) -> None:
+    await database.write(("DELETE FROM sessions WHERE id = ?", [(session,)]))
+    await database.flush()  # Until then the write-ahead log still holds the text.
+
+
+async def prune_unused(database: Database) -> None:
+    """Editors open a session whenever their panel opens; most never get a prompt."""
+    sql = """DELETE FROM sessions WHERE title IS NULL AND updated_at < ?
+        AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id)"""
+    await database.write((sql, [(time.time() - _UNUSED_FOR_S,)]))
+
+
+def _info(session: str, cwd: str, directories: str, title: str | None, updated_at: float) -> SessionInfo:
+    return SessionInfo(session, cwd, msgspec.json.decode(directories, type=tuple[str, ...]), title, updated_at)
