@@ -1,0 +1,92 @@
+"""The one decision that every call passes: run it, ask, or refuse."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from hermesd.core.config import Mode
+from hermesd.policy.commands import Analysis
+from hermesd.policy.paths import Territory
+from hermesd.store.grants import Grant
+
+
+class Reads(Struct, frozen=True):
+    """Changes nothing outside the session. With no paths, it touches no file either."""
+
+    paths: tuple[Path, ...] = ()
+
+
+class Edits(Struct, frozen=True):
+    paths: tuple[Path, ...]  # empty where they are only known once the proposal is made
+
+
+class Runs(Struct, frozen=True):
+    command: str
+    cwd: Path
+    analysis: Analysis
+
+
+class Acts(Struct, frozen=True):
+    """An effect that cannot be classified."""
+
+    description: str
+    danger: str | None = None
+
+
+Effect = Reads | Edits | Runs | Acts
+
+EDITS = Grant("edits", "files in the workspace")
+
+
+class Verdict(Struct, frozen=True):
+    action: Literal["run", "ask", "refuse"]
+    reason: str | None = None  # why no lasting grant is on offer, or why it is refused
+    offer: tuple[Grant, ...] = ()  # what "always" would grant
+
+
+_RUN = Verdict("run")
+_PLANNING = Verdict(
+    "refuse",
+    "Plan mode changes nothing, so this did not run. Go on reading, then present a plan; the user can switch modes.",
+)
+
+
+def judge(effect: Effect, mode: Mode, territory: Territory, grants: Collection[Grant]) -> Verdict:
+    match effect:
+        case Reads(paths):
+            return _RUN if mode == "auto" else _protection(paths, territory) or _RUN
+        case Edits(paths):
+            if mode in ("plan", "auto"):
+                return _PLANNING if mode == "plan" else _RUN
+            granted = mode == "accept-edits" or EDITS in grants
+            return _protection(paths, territory) or (_RUN if granted else Verdict("ask", offer=(EDITS,)))
+        case Runs():
+            return _judge_command(effect.analysis, mode, grants)
+        case Acts(_, danger):
+            if mode == "plan":
+                return _PLANNING
+            return _RUN if mode == "auto" and not danger else Verdict("ask", danger and f"Dangerous: {danger}.")
+
+
+def _judge_command(analysis: Analysis, mode: Mode, grants: Collection[Grant]) -> Verdict:
+    if mode == "plan" and not analysis.read_only:
+        return _PLANNING
+    if analysis.danger:
+        return Verdict("ask", f"Dangerous: {analysis.danger}.")
+    if mode == "auto":
+        return _RUN
+    if analysis.protected:
+        return Verdict("ask", f"This always asks: {analysis.protected}.")
+    if analysis.read_only:
+        return _RUN
+    missing = tuple(grant for subject in analysis.subjects if (grant := Grant("command", subject)) not in grants)
+    return Verdict("ask", offer=missing) if missing or not analysis.subjects else _RUN
+
+
+def _protection(paths: tuple[Path, ...], territory: Territory) -> Verdict | None:
+    for path in paths:
+        if reason := territory.protection(path):
+            return Verdict("ask", f"{path} always asks: {reason}.")
+    return None

@@ -1,0 +1,60 @@
+"""The paths that always ask, outside auto mode."""
+
+import fnmatch
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+SECRET_FILES = (
+    ".env", ".env.*", "*.env", ".envrc", "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "id_rsa",
+    "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials",
+    "credentials", "credentials.json", "secrets.json", "secrets.y*ml", "secrets.toml", "*.tfstate",
+)  # fmt: skip
+SECRET_FOLDERS = (".ssh", ".aws", ".gnupg", ".kube")
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
+_SECRET_NAME = re.compile("|".join(map(fnmatch.translate, SECRET_FILES)), re.IGNORECASE)
+_MAX_WALKED_FILES = 50_000
+
+
+def is_secret(path: Path) -> bool:
+    return _is_secret_name(path.name) or any(part.lower() in SECRET_FOLDERS for part in path.parts)
+
+
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.match(name)) and not name.endswith(_TEMPLATES)
+
+
+class Territory(Struct, frozen=True):
+    roots: tuple[Path, ...]  # real paths: the session's cwd, then its additional directories
+    state: Path
+
+    def root_of(self, path: Path) -> Path:
+        real = Path(os.path.realpath(path))
+        return next((root for root in self.roots if real.is_relative_to(root)), self.roots[0])
+
+    def protection(self, path: Path) -> str | None:
+        """Why this path needs the user's consent, if it does. Links count under both of their names."""
+        real = Path(os.path.realpath(path))
+        if real.is_relative_to(self.state):
+            return "it is part of hermesd's own settings and state"
+        if not any(real.is_relative_to(root) for root in self.roots):
+            return "it is outside the workspace" if real == path else f"it leads to {real}, outside the workspace"
+        # Case is folded, as macOS folds it.
+        if any(part.lower() == ".git" for part in (*real.parts, *path.parts)):
+            return "it is inside .git"
+        return "it may hold secrets" if is_secret(real) or is_secret(path) else None
+
+    def hides_protected(self, folder: Path, *, hidden: bool) -> bool:
+        """Whether reading everything below a folder could show a secret. True where there is too much to tell."""
+        if self.state.is_relative_to(os.path.realpath(folder)) or self.protection(folder):
+            return True
+        room = _MAX_WALKED_FILES
+        for _, folders, names in os.walk(folder):
+            folders[:] = [name for name in folders if name != ".git" and (hidden or not name.startswith("."))]
+            room -= len(names) + 1
+            shown = [name for name in names if hidden or not name.startswith(".")]
+            if room < 0 or any(map(_is_secret_name, shown)) or not set(folders).isdisjoint(SECRET_FOLDERS):
+                return True
+        return False

@@ -1,0 +1,1 @@
+"""Text files and buffers, matching, proposals and how they land. Knows no model."""

@@ -1,0 +1,106 @@
+"""A file's bytes and its text. Decoding always round-trips, so that a wrong guess cannot change a byte."""
+
+import codecs
+import re
+from typing import Self
+
+from msgspec import Struct
+
+from hermesd.core.errors import HermesError
+
+# UTF-32's marks come first, because one of them begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+# UTF-8 with stray bytes. Each stands in the text as a private-use character, which JSON can carry.
+_STRAYS = "utf-8 with stray bytes"
+_HIDE = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
+_REVEAL = {hidden: escaped for escaped, hidden in _HIDE.items()}
+_DECLARED = re.compile(rb"(?:coding[:=]|charset=)\s*[\"']?([-\w]+)")
+_SAMPLE_BYTES = 64 * 1024
+
+
+class Content(Struct, frozen=True):
+    data: bytes
+    text: str | None  # None for a binary file; otherwise without the mark, and with each line's own ending
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+        body = data[len(mark) :]
+        declared = _MARKS.get(mark, "utf-8")
+        if declared != "utf-8":
+            text = _try(body, declared)
+            return cls(data, None if text is None or "\0" in text else text, declared, mark)
+        if b"\0" in body:
+            encoding = _unmarked_utf16(body)
+            text = _try(body, encoding) if encoding else None
+            return cls(data, None if text is None or "\0" in text else text, encoding or "utf-8", mark)
+        try:
+            return cls(data, body.decode(), "utf-8", mark)
+        except UnicodeDecodeError:
+            for encoding in _guesses(body):
+                if (text := _try(body, encoding)) is not None:
+                    return cls(data, text, encoding, mark)
+        return cls(data, body.decode("latin-1"), "latin-1", mark)
+
+    @classmethod
+    def new(cls, text: str) -> Self:
+        return cls(b"", "").with_text(text)
+
+    def with_text(self, text: str) -> Self:
+        """The same kind of file, holding other text."""
+        try:
+            return type(self)(self.mark + _encode(text, self.encoding), text, self.encoding, self.mark)
+        except UnicodeEncodeError as error:
+            raise HermesError(
+                f"The file is encoded as {self.encoding}, which cannot hold {text[error.start : error.end][:20]!r}. "
+                "Use an escape sequence, or ask the user whether to convert the file."
+            ) from None
+
+
+def _encode(text: str, encoding: str) -> bytes:
+    if encoding == _STRAYS:
+        return text.translate(_REVEAL).encode("utf-8", "surrogateescape")
+    return text.encode(encoding)
+
+
+def _try(body: bytes, encoding: str) -> str | None:
+    try:
+        text = (
+            body.decode("utf-8", "surrogateescape").translate(_HIDE) if encoding == _STRAYS else body.decode(encoding)
+        )
+        return text if _encode(text, encoding) == body else None
+    except (UnicodeError, LookupError):
+        return None
+
+
+def _unmarked_utf16(body: bytes) -> str | None:
+    sample = body[:4096]
+    for encoding, high, low in (("utf-16-le", sample[1::2], sample[::2]), ("utf-16-be", sample[::2], sample[1::2])):
+        if high.count(0) > 0.8 * len(high) > 0 and not re.search(rb"[\0-\x08]", low):
+            return encoding
+    return None
+
+
+def _guesses(body: bytes) -> list[str]:
+    sample = body[:_SAMPLE_BYTES]
+    escaped = body.decode("utf-8", "surrogateescape")
+    strays = len(re.findall("[\udc80-\udcff]", escaped))
+    if len(re.findall("[^\0-\x7f\udc80-\udcff]", escaped)) >= strays:
+        return [_STRAYS]
+    guesses = [name.decode() for name in _DECLARED.findall(sample[:200])]
+    # Western text has its accents one at a time. Detectors take short samples of it for something exotic.
+    runs = re.findall(rb"[\x80-\xff]+", sample)
+    if sum(map(len, runs)) > 1.5 * len(runs):
+        from charset_normalizer import from_bytes
+
+        guesses += [match.encoding for match in from_bytes(sample)]
+    # An edit to ASCII text must be ASCII bytes, which rules out UTF-16 and EBCDIC.
+    return [name for name in (*guesses, "cp1252") if _try(b"a = 1\n", name) == "a = 1\n"]

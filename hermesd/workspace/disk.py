@@ -1,0 +1,127 @@
+"""Blocking reads and writes of single files. A write changes the bytes and nothing else about the file."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from hermesd.core.errors import HermesError
+
+MAX_FILE_BYTES = 32 * 1024 * 1024
+
+
+def read(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> tuple[bytes, os.stat_result] | None:
+    """None if there is no such file."""
+    try:
+        # Opening a FIFO or a device can block or have effects, so look first, and do not wait in case it changes.
+        _check_regular(path, path.stat(), limit_bytes)
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            _check_regular(path, status, limit_bytes)
+            return file.read(), status
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise HermesError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def check_writable(real: Path, status: os.stat_result | None) -> None:
+    # The mode is checked as well as access, since the superuser has access to everything.
+    if status and not (status.st_mode & 0o222 and os.access(real, os.W_OK)):
+        raise HermesError(f"{real} is read-only. Ask the user whether it should be made writable.")
+    if not status and not os.access(parent := next(p for p in real.parents if p.exists()), os.W_OK):
+        raise HermesError(f"Cannot create {real}: {parent} is read-only.")
+
+
+def needs_writing_in_place(real: Path, status: os.stat_result | None) -> bool:
+    """Whether replacing the file would cut its other hard links or change its owner, or is not allowed."""
+    if status is None:
+        return False
+    foreign = os.geteuid() not in (0, status.st_uid)
+    return status.st_nlink > 1 or foreign or not os.access(real.parent, os.W_OK)
+
+
+def write(real: Path, data: bytes | None, mode: int | None = None) -> None:
+    """None deletes. `mode` is for a file that does not exist yet."""
+    try:
+        if data is None:
+            real.unlink(missing_ok=True)
+            return
+        status = real.stat() if real.exists() else None
+        if needs_writing_in_place(real, status) or not _replace(real, data, status, mode):
+            _overwrite(real, data)
+    except OSError as error:
+        raise HermesError(f"Cannot write {real}: {error.strerror}.") from None
+
+
+def temporary_path(real: Path) -> Path:
+    """Predictable, so that one left by a crash can be removed."""
+    return real.with_name(f".hermesd-{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:12]}.tmp")
+
+
+def _replace(real: Path, data: bytes, status: os.stat_result | None, mode: int | None) -> bool:
+    real.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_path(real)
+    temporary.unlink(missing_ok=True)
+    if status:
+        mode = stat.S_IMODE(status.st_mode)
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if mode else 0o666), "wb") as file:
+            file.write(data)
+            file.flush()
+            if status:
+                os.fchown(file.fileno(), status.st_uid, status.st_gid)
+                _copy_attributes(real, temporary)
+            if mode:
+                os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+        temporary.replace(real)
+    except OSError as error:
+        temporary.unlink(missing_ok=True)
+        # A group that we are not in, or a file that is itself a mount point.
+        if status and error.errno in (errno.EPERM, errno.EBUSY):
+            return False
+        raise
+    return True
+
+
+def _overwrite(real: Path, data: bytes) -> None:
+    with real.open("r+b", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        try:
+            # Growing comes first, so that a full disk strikes before any old byte is gone.
+            _write_at(file.fileno(), data[size:], size)
+        except OSError:
+            file.truncate(size)
+            raise
+        _write_at(file.fileno(), data[:size], 0)
+        file.truncate(len(data))
+        os.fsync(file.fileno())
+
+
+def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+
+
+def _copy_attributes(source: Path, target: Path) -> None:
+    if hasattr(os, "listxattr"):
+        with contextlib.suppress(OSError):
+            for name in os.listxattr(source):
+                with contextlib.suppress(OSError):
+                    os.setxattr(target, name, os.getxattr(source, name))
+
+
+def _check_regular(path: Path, status: os.stat_result, limit_bytes: int) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise HermesError(f'{path} is a directory. List it with search_files and target "files".')
+    if not stat.S_ISREG(status.st_mode):
+        raise HermesError(f"{path} is not a regular file but a pipe, socket or device, so it was not opened.")
+    if status.st_size > limit_bytes:
+        raise HermesError(
+            f"{path} is too large: {status.st_size:,} bytes, and the limit is {limit_bytes:,}. "
+            "Use search_files, or a command such as head, to see part of it."
+        )

@@ -1,0 +1,195 @@
+"""Finds the one place that an edit means, and changes only that. Similarity suggests a place; it never applies."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from rapidfuzz import fuzz, process
+from rapidfuzz.distance import Indel
+
+from hermesd.core.errors import HermesError
+from hermesd.workspace import diffing
+from hermesd.workspace.indentation import correspondence, reindent
+from hermesd.workspace.lines import split, to_lf, usual_ending
+
+_PLAIN = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")
+_MAX_LISTED = 10
+
+
+class Mismatch(HermesError):
+    """The text may quote the file."""
+
+
+class Span(NamedTuple):
+    """Replaces characters of the file's text, counted with every line ending as one LF."""
+
+    start: int
+    stop: int
+    text: str
+
+
+def replace(text: str, old: str, new: str, *, everywhere: bool = False) -> str:
+    view, old, new = to_lf(text), to_lf(old), to_lf(new)
+    if not old:
+        raise Mismatch("old_string is empty. Quote the text to replace, or use write_file for a whole file.")
+    if old == new:
+        raise Mismatch("old_string and new_string are the same, so there is nothing to change.")
+    spans = _exact(view, old, new) or _tolerant(view, old, new) or _with_plain_quotes(view, old, new)
+    fresh = [span for span in spans if not _applied(view, span)]
+    if spans and not fresh:
+        raise Mismatch(f"This edit is already applied, at line {_line(view, spans[0].start)}. Do not repeat it.")
+    if not spans:
+        if len(new.strip()) > 3 and new not in old and view.count(new) == 1:
+            raise Mismatch(
+                f"old_string is not in the file, but new_string is, at line {_line(view, view.index(new))}. "
+                "The edit seems to be already applied; do not repeat it."
+            )
+        raise not_found(view, old)
+    if len(spans) > 1 and not everywhere:
+        raise ambiguous([_line(view, span.start) for span in spans[:_MAX_LISTED]], len(spans))
+    return splice(text, fresh)
+
+
+def splice(text: str, spans: Sequence[Span]) -> str:
+    """Apply spans, given in order, leaving every other line's ending as it is."""
+    view = to_lf(text)
+    # Spans that share a line are restored together.
+    blocks: list[tuple[int, int, list[Span]]] = []
+    for span in spans:
+        if blocks and span.start < blocks[-1][2][-1].stop:
+            continue
+        stop = view.find("\n", span.stop) + 1 or len(view)
+        if blocks and span.start < blocks[-1][1] + (blocks[-1][1] == len(view)):
+            first, _, members = blocks.pop()
+            members.append(span)
+            blocks.append((first, stop, members))
+        else:
+            blocks.append((view.rfind("\n", 0, span.start) + 1, stop, [span]))
+    if "\r" not in text:
+        return _substitute(view, 0, len(view), [span for *_, members in blocks for span in members])
+    lines, usual, changes = split(text), usual_ending(text), []
+    line, counted = 0, 0
+    for first, stop, members in blocks:
+        line, counted = line + view.count("\n", counted, first), first
+        end = line + len(split(view[first:stop]))
+        restored = diffing.with_endings_of("".join(lines[line:end]), _substitute(view, first, stop, members), usual)
+        changes.append(diffing.Splice(line, end, (restored,)))
+    return "".join(diffing.apply(lines, changes))
+
+
+def find_lines(file: Sequence[str], old: Sequence[str], start: int = 0) -> list[int]:
+    """Where these whole lines begin, by the strictest comparison that finds any."""
+    comparisons: list[Callable[[str], str]] = [str, str.rstrip, str.strip, lambda x: x.strip().translate(_PLAIN)]
+    for simplify in comparisons:
+        wanted, lines = list(map(simplify, old)), list(map(simplify, file))
+        anchor = max(range(len(wanted)), key=lambda n: len(wanted[n]))
+        places = [
+            first
+            for first in range(start, len(lines) - len(wanted) + 1)
+            if lines[first + anchor] == wanted[anchor]
+            and lines[first : first + len(wanted)] == wanted
+            and correspondence(old, file[first : first + len(old)]) is not None
+        ]
+        if places:
+            return places
+    return []
+
+
+def fit_lines(file: Sequence[str], first: int, old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """The new lines as they belong in the file: a line that the edit keeps stays exactly as the file has it."""
+    found = file[first : first + len(old)]
+    fitted = reindent(new, correspondence(old, found) or {}, file)
+    if fitted is None:
+        raise Mismatch(f"The old text is at line {first + 1}, but indented differently. Copy the file's indentation.")
+    changes, shift = [], 0
+    for start, stop, lines in diffing.splices(old, new):
+        added = fitted[start + shift : start + shift + len(lines)]
+        replaced = "\n".join(found[start:stop])
+        if added and replaced.split() != "\n".join(old[start:stop]).split():
+            added = _keeping_quotes(replaced, "\n".join(added)).split("\n")
+        changes.append(diffing.Splice(start, stop, tuple(added)))
+        shift += len(lines) - (stop - start)
+    return diffing.apply(found, changes)
+
+
+def ambiguous(lines: Sequence[int], total: int) -> Mismatch:
+    listed = ", ".join(map(str, lines)) + (", …" if total > len(lines) else "")
+    return Mismatch(f"The old text fits {total} places, at lines {listed}. Include more of the lines around the one.")
+
+
+def not_found(view: str, old: str) -> Mismatch:
+    lines, wanted = view.split("\n"), old.strip("\n").split("\n")[:40]
+    anchor = max(range(len(wanted)), key=lambda n: len(wanted[n].strip()))
+    similar = process.extract(
+        wanted[anchor].strip()[:500], [x.strip()[:500] for x in lines], scorer=fuzz.ratio, limit=20
+    )
+    target = "\n".join(wanted)[:4000]
+    starts = {max(index - anchor, 0) for _, score, index in similar if score >= 40}
+    scored = [(fuzz.ratio(target, "\n".join(lines[n : n + len(wanted)])[:4000]), -n) for n in starts]
+    if not scored:
+        return Mismatch("The old text is not in the file, nor is anything like it. Read the file again.")
+    first = -max(scored)[1]
+    shown = "\n".join(f"{n + 1}\t{line[:300]}" for n, line in islice(enumerate(lines), first, first + len(wanted)))
+    return Mismatch(f"The old text is not in the file. Copy it exactly. The closest lines are:\n{shown}")
+
+
+def _occurrences(view: str, needle: str) -> Iterator[int]:
+    """Overlapping ones too: they make a match ambiguous."""
+    position = view.find(needle)
+    while position >= 0:
+        yield position
+        position = view.find(needle, position + 1)
+
+
+def _exact(view: str, old: str, new: str) -> list[Span]:
+    return [Span(start, start + len(old), new) for start in _occurrences(view, old)]
+
+
+def _tolerant(view: str, old: str, new: str) -> list[Span]:
+    if not old.strip():
+        return []
+    file = view.removesuffix("\n").split("\n")
+    old_lines = old.removesuffix("\n").split("\n")
+    new_lines = (new.removesuffix("\n") if old.endswith("\n") else new).split("\n")
+    spans = []
+    line, offset = 0, 0
+    for first in find_lines(file, old_lines):
+        offset, line = offset + sum(map(len, file[line:first])) + first - line, first
+        stop = offset + len("\n".join(file[first : first + len(old_lines)]))
+        # An edit that drops the old text's last line break drops the file's.
+        joins = old.endswith("\n") and not new.endswith("\n")
+        text = "\n".join(fit_lines(file, first, old_lines, new_lines))
+        spans.append(Span(offset, min(stop + joins, len(view)), text))
+    return spans
+
+
+def _with_plain_quotes(view: str, old: str, new: str) -> list[Span]:
+    starts = _occurrences(view.translate(_PLAIN), old.translate(_PLAIN))
+    return [Span(n, n + len(old), _keeping_quotes(view[n : n + len(old)], new)) for n in starts]
+
+
+def _keeping_quotes(found: str, new: str) -> str:
+    """The new text, with the file's own quotes wherever it repeats the file."""
+    steps = Indel.opcodes(found.translate(_PLAIN), new.translate(_PLAIN))
+    return "".join(
+        found[step.src_start : step.src_end] if step.tag == "equal" else new[step.dest_start : step.dest_end]
+        for step in steps
+    )
+
+
+def _applied(view: str, span: Span) -> bool:
+    """Whether the match lies inside its own replacement, as it does after an edit that only adds."""
+    found = view[span.start : span.stop]
+    return any(n <= span.start and view.startswith(span.text, span.start - n) for n in _occurrences(span.text, found))
+
+
+def _substitute(view: str, start: int, stop: int, spans: Sequence[Span]) -> str:
+    pieces = []
+    for span in spans:
+        pieces += [view[start : span.start], span.text]
+        start = span.stop
+    return "".join(pieces) + view[start:stop]
+
+
+def _line(view: str, offset: int) -> int:
+    return view.count("\n", 0, offset) + 1

@@ -1,0 +1,159 @@
+"""The `*** Begin Patch` format: many files, with hunks placed by their context rather than by line numbers."""
+
+import re
+from itertools import accumulate
+from typing import Literal
+
+from msgspec import Struct
+
+from hermesd.core.errors import InvalidInput
+from hermesd.workspace import matching
+from hermesd.workspace.lines import to_lf
+from hermesd.workspace.matching import Mismatch, Span
+
+_HEADER = re.compile(r"\*\*\* *(Add|Update|Delete|Move) File: *(\S.*?) *")
+_MOVE_TO = re.compile(r"\*\*\* *Move to: *(\S.*?) *")
+_LINE_NUMBERS = re.compile(r"-\d+(,\d+)? \+\d+(,\d+)? *(@@.*)?")
+
+
+class Chunk(Struct):
+    anchors: list[str] = []  # lines above the change, such as a class and then a method
+    old: list[str] = []
+    new: list[str] = []
+    at_end: bool = False
+
+
+class FilePatch(Struct):
+    action: Literal["add", "update", "delete"]
+    path: str
+    move_to: str | None = None
+    chunks: list[Chunk] = []
+
+    @property
+    def added_text(self) -> str:
+        return "".join(f"{line}\n" for chunk in self.chunks for line in chunk.new)
+
+
+def parse(patch: str) -> list[FilePatch]:
+    lines = to_lf(patch).split("\n")
+    marks = [line.rstrip() for line in lines]
+    begin = next((n for n, line in enumerate(marks) if line.strip() == "*** Begin Patch"), None)
+    if begin is None or "*** End Patch" not in marks[begin:]:
+        raise InvalidInput("A patch starts with a line `*** Begin Patch` and ends with a line `*** End Patch`.")
+    end = len(marks) - 1 - marks[::-1].index("*** End Patch")
+    files: list[FilePatch] = []
+    for number in range(begin + 1, end):
+        line = lines[number]
+        # Models set files and hunks apart with empty lines, and also write empty context lines without the space.
+        if not line and next(x for x in lines[number:] if x).startswith(("***", "@@")):
+            continue
+        if marks[number] not in ("*** Begin Patch", "*** End Patch") and not _take(line, files):
+            raise InvalidInput(
+                f"Line {number + 1} of the patch makes no sense there: {line[:80]!r}. Expected `*** Add File: PATH`, "
+                "`*** Update File: PATH`, `*** Delete File: PATH`, `@@`, or a line that starts with a space, - or +."
+            )
+    if not files:
+        raise InvalidInput("The patch names no file.")
+    for file in files:
+        if file.action == "update" and not file.move_to and all(chunk.old == chunk.new for chunk in file.chunks):
+            raise InvalidInput(f"The patch changes nothing in {file.path}: no line starts with - or +.")
+    return files
+
+
+def _take(line: str, files: list[FilePatch]) -> bool:
+    if header := _HEADER.fullmatch(line):
+        verb, path = header.groups()
+        if verb == "Move":
+            source, arrow, target = path.partition(" -> ")
+            files.append(FilePatch("update", source.strip(), target.strip()))
+            return bool(arrow)
+        files.append(FilePatch("add" if verb == "Add" else "delete" if verb == "Delete" else "update", path))
+        return True
+    if not files or files[-1].action == "delete":
+        return not line.strip()
+    file = files[-1]
+    if move := _MOVE_TO.fullmatch(line):
+        file.move_to = move[1]
+        return file.action == "update"
+    if not file.chunks or (line.startswith("@@") and (file.chunks[-1].old or file.chunks[-1].new)):
+        file.chunks.append(Chunk())
+    chunk = file.chunks[-1]
+    if line.startswith("@@"):
+        anchor = line[2:].strip()
+        if anchor.strip("@ ") and not _LINE_NUMBERS.fullmatch(anchor):
+            chunk.anchors.append(anchor.removesuffix("@@").strip())
+    elif line.rstrip() == "*** End of File":
+        chunk.at_end = True
+    elif line.startswith("+") or (file.action == "add" and not line):
+        chunk.new.append(line[1:])
+    elif file.action == "update" and line[:1] in ("", " ", "-"):
+        chunk.old.append(line[1:])
+        if not line.startswith("-"):
+            chunk.new.append(line[1:])
+    else:
+        return line.startswith("\\ No newline")
+    return True
+
+
+def apply(text: str, chunks: list[Chunk]) -> str:
+    view = to_lf(text)
+    file = view.removesuffix("\n").split("\n") if view else []
+    offsets = [0, *accumulate(len(line) + 1 for line in file)]
+    spans: list[Span] = []
+    position = 0
+    for number, chunk in enumerate(chunks, 1):
+        if not chunk.old and not chunk.new:
+            continue
+        try:
+            first = _place(view, file, chunk, position)
+            lines = matching.fit_lines(file, first, chunk.old, chunk.new) if chunk.old else chunk.new
+        except Mismatch as error:
+            raise Mismatch(f"Hunk {number}: {error}") from None
+        position = first + len(chunk.old)
+        start, stop, new = offsets[first], offsets[position], "".join(f"{line}\n" for line in lines)
+        if stop > len(view):  # The file has no final newline, and keeps having none.
+            start, new = (start - 1, f"\n{new}"[:-1]) if first else (start, new[:-1])
+        if chunk.old != chunk.new:
+            spans.append(Span(start, min(stop, len(view)), new))
+    return matching.splice(text, _in_order(spans))
+
+
+def _in_order(spans: list[Span]) -> list[Span]:
+    ordered: list[Span] = []
+    for span in sorted(spans, key=lambda span: span[:2]):
+        if ordered and span.start < ordered[-1].stop:
+            raise Mismatch("Two hunks cover the same lines. Join them into one.")
+        ordered.append(span)
+    return ordered
+
+
+def _place(view: str, file: list[str], chunk: Chunk, position: int) -> int:
+    """Look after the previous hunk first, then anywhere. Either way there must be just one place."""
+    for start in dict.fromkeys((position, 0)):
+        if places := _places(file, chunk, start):
+            if len(places) > 1:
+                raise matching.ambiguous([first + 1 for first in places[:10]], len(places))
+            return places[0]
+    raise matching.not_found(view, "\n".join(chunk.old or chunk.anchors))
+
+
+def _places(file: list[str], chunk: Chunk, start: int) -> list[int]:
+    if not chunk.old and (chunk.at_end or not chunk.anchors):
+        return [len(file)]
+    starts = [start]
+    for depth, anchor in enumerate(chunk.anchors):
+        hits = [n for n, line in enumerate(file) if line.strip() == anchor]
+        hits = hits or [n for n, line in enumerate(file) if anchor in line]
+        starts = _first_after(starts, hits) if depth else [n for n in hits if n >= start]
+    if not chunk.old:
+        return [n + 1 for n in starts]
+    places = matching.find_lines(file, chunk.old, min(starts, default=start))
+    if chunk.at_end:
+        return [first for first in places if first + len(chunk.old) == len(file)]
+    # An anchor picks the first match below it. One that is not in the file was only a description.
+    return _first_after(starts, places) if chunk.anchors and starts else places
+
+
+def _first_after(starts: list[int], places: list[int]) -> list[int]:
+    firsts = (next((place for place in places if place >= start), None) for start in starts)
+    return sorted({place for place in firsts if place is not None})

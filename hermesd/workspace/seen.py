@@ -1,0 +1,63 @@
+"""What the model believes each file to hold, so that an overwrite from memory cannot undo the user's work."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from hermesd.core.errors import HermesError
+from hermesd.core.text import clip, fenced
+from hermesd.store.edits import digest
+from hermesd.workspace import diffing
+from hermesd.workspace.lines import to_lf
+from hermesd.workspace.matching import Mismatch
+from hermesd.workspace.proposal import Change
+
+_MAX_KEPT_CHARS = 8_000_000
+
+
+class Seen:
+    """Digests are logged and outlast a restart. Texts allow a merge, and only recent ones are kept."""
+
+    def __init__(self, digests: Mapping[str, str]) -> None:
+        self._digests = digests
+        self._texts: dict[str, str] = {}  # by digest
+        self._chars = 0
+
+    def note(self, real: Path, text: str) -> dict[str, str]:
+        """Returns what to log with the call."""
+        text = to_lf(text)
+        name = digest(text.encode())
+        self._chars += len(text) - len(self._texts.pop(name, ""))
+        self._texts[name] = text
+        while self._chars > _MAX_KEPT_CHARS:
+            self._chars -= len(self._texts.pop(next(iter(self._texts))))
+        return {str(real): name}
+
+    def note_edit(self, change: Change) -> dict[str, str]:
+        """The model knows its own edit, but not whatever else had changed since it read the file."""
+        if change.result is None or change.result.text is None:
+            return {str(change.real): ""}
+        base, result = to_lf(change.base.text or "") if change.base else "", to_lf(change.result.text)
+        name = self._digests.get(str(change.real))
+        if not name or change.base is None or name == digest(base.encode()):
+            return self.note(change.real, result)
+        try:
+            return self.note(change.real, diffing.merge(base, result, self._texts[name]))
+        except (KeyError, diffing.Conflict):
+            return {}
+
+    def overwrite(self, real: Path, now: str, wanted: str) -> str:
+        """The LF text to write in place of `now`: the model's, with the changes that it has not seen."""
+        now, wanted = to_lf(now), to_lf(wanted)
+        name = self._digests.get(str(real))
+        if not name or name == digest(now.encode()):
+            return wanted
+        if name not in self._texts:
+            raise HermesError(f"{real} has changed since you read it. Read it again, and keep those changes.")
+        try:
+            return diffing.merge(self._texts[name], wanted, now)
+        except diffing.Conflict:
+            changed = fenced(clip(diffing.unified(self._texts[name], now), 4000), "diff")
+            raise Mismatch(
+                f"{real} has changed since you read it, where you would change it too. Read it again, and keep "
+                f"this change:\n{changed}"
+            ) from None
