@@ -1,0 +1,78 @@
+"""The language servers that all sessions share, and the check of text that has not been written."""
+
+import importlib
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio import to_thread
+
+from hermesd.core.errors import HermesError
+from hermesd.languages import problems
+from hermesd.languages.detection import ServerSpec
+from hermesd.languages.problems import Problem, Report
+
+if TYPE_CHECKING:
+    from hermesd.languages.server import Server
+
+_MAX_STARTS_A_MINUTE = 3
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._servers: dict[tuple[Path, ServerSpec], Server] = {}
+        self._starts: dict[tuple[Path, ServerSpec], list[float]] = {}
+
+    async def server(self, spec: ServerSpec, root: Path, env: Mapping[str, str]) -> "Server":
+        """It may still be starting. One that has crashed is started again, unless it keeps crashing."""
+        if not self._starts:
+            await to_thread.run_sync(importlib.import_module, "hermesd.languages.server")
+        from hermesd.languages.server import Server
+
+        server = self._servers.get((root, spec))
+        if server is None or server.failure:
+            recent = [at for at in self._starts.get((root, spec), []) if time.monotonic() - at < 60]
+            if server is None or len(recent) < _MAX_STARTS_A_MINUTE:
+                self._starts[root, spec] = [*recent, time.monotonic()]
+                server = self._servers[root, spec] = Server(spec, root, env)
+        server.used_at = time.monotonic()
+        return server
+
+    async def check(
+        self, spec: ServerSpec, root: Path, env: Mapping[str, str], texts: Mapping[Path, tuple[str | None, str]]
+    ) -> dict[Path, Report]:
+        """What each file's new text adds to the problems of its old text, all the new texts being seen together."""
+        server = await self.server(spec, root, env)
+        after: dict[Path, list[Problem]] = {}
+        before: dict[Path, list[Problem]] = {}
+        try:
+            with anyio.fail_after(spec.wait_s):
+                async with server.showing({path: new for path, (_, new) in texts.items()}):
+                    for path in texts:
+                        after[path] = await server.problems(path)
+                    # Where the new text is clean, the old one's problems do not matter.
+                    if any(after.values()):
+                        for path, (old, _) in texts.items():
+                            server.hide(path) if old is None else server.show(path, old)
+                        for path, (old, _) in texts.items():
+                            before[path] = await server.problems(path) if old is not None and after[path] else []
+        except TimeoutError:
+            return dict.fromkeys(texts, Report(spec.name, unknown=f"no answer within {spec.wait_s:g} s"))
+        except HermesError as error:
+            return dict.fromkeys(texts, Report(spec.name, unknown=str(error)))
+        except (KeyError, TypeError, AttributeError):
+            return dict.fromkeys(texts, Report(spec.name, unknown="its answer was malformed"))
+        return {path: Report(spec.name, problems.added(before.get(path, []), after[path])) for path in texts}
+
+    def note_changes(self, changes: Mapping[Path, tuple[bool, bool]]) -> None:
+        """Tell the servers of files that changed on disk: for each, whether it existed and whether it exists."""
+        for (root, _), server in self._servers.items():
+            server.note_changes({path: kind for path, kind in changes.items() if path.is_relative_to(root)})
+
+    async def stop_idle(self, idle_s: float) -> None:
+        for key, server in list(self._servers.items()):
+            if time.monotonic() - server.used_at >= idle_s:
+                del self._servers[key]
+                await server.stop()

@@ -1,0 +1,251 @@
+"""One running language server. A document is open only during a question; otherwise it sees the disk."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import signal
+import time
+from collections.abc import AsyncIterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import anyio
+import cattrs
+from lsprotocol import types
+from pygls.client import JsonRPCClient
+from pygls.exceptions import JsonRpcException
+from pygls.io_ import run_async
+
+from hermesd.core.errors import HermesError
+from hermesd.core.text import one_line, scrub
+from hermesd.languages.detection import ServerSpec, language_of
+from hermesd.languages.positions import Positions, path_of
+from hermesd.languages.problems import Problem
+
+logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_START_TIMEOUT_S = 60
+# Servers that push often send syntax first and types a moment later.
+_SETTLE_S = 0.25
+_RETRY_CODES = (types.LSPErrorCodes.ContentModified, types.LSPErrorCodes.ServerCancelled)
+_CAPABILITIES = {
+    "general": {"positionEncodings": ["utf-32", "utf-8", "utf-16"]},
+    "workspace": {
+        "configuration": True,
+        "workspaceFolders": True,
+        "workspaceEdit": {"documentChanges": True},
+        "didChangeWatchedFiles": {"dynamicRegistration": True},
+        "symbol": {},
+    },
+    "textDocument": {
+        "synchronization": {},
+        "diagnostic": {"dynamicRegistration": True},
+        "publishDiagnostics": {"versionSupport": True},
+        "hover": {"contentFormat": ["markdown", "plaintext"]},
+        "documentSymbol": {"hierarchicalDocumentSymbolSupport": True},
+        **{name: {} for name in ("definition", "references", "rename")},
+    },
+}
+
+
+class ServerError(HermesError):
+    pass
+
+
+@cache
+def _plain_converter() -> cattrs.Converter:
+    """Leaves params and results as dicts. Servers stray from the types, and one odd field must not hang a reply."""
+    return cattrs.Converter()
+
+
+class Server:
+    def __init__(self, spec: ServerSpec, root: Path, env: Mapping[str, str]) -> None:
+        self.spec = spec
+        self.used_at = time.monotonic()
+        self.capabilities: Json = {}
+        self.failure: str | None = None
+        self._root = root
+        self._client = JsonRPCClient(converter_factory=_plain_converter)
+        self._ready = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._versions = itertools.count(1)
+        self._open: dict[Path, tuple[int, str]] = {}
+        self._pushed: dict[Path, list[Json]] = {}
+        self._push = asyncio.Event()
+        self._last_words = ""
+        self._listen()
+        self._task = asyncio.create_task(self._run(env))
+
+    @property
+    def encoding(self) -> str:
+        return str(self.capabilities.get("positionEncoding") or "utf-16")
+
+    async def ready(self) -> None:
+        await self._ready.wait()
+        self._check_alive()
+
+    @contextlib.asynccontextmanager
+    async def showing(self, texts: Mapping[Path, str]) -> AsyncIterator[None]:
+        """Let the server see these texts, and no other session's, until the block ends."""
+        await self.ready()
+        async with self._turn:
+            try:
+                for path, text in texts.items():
+                    self.show(path, text)
+                yield
+            finally:
+                self.used_at = time.monotonic()
+                for path in list(self._open):
+                    self.hide(path)
+
+    def show(self, path: Path, text: str) -> None:
+        document = {"uri": path.as_uri(), "version": (version := next(self._versions))}
+        if path in self._open:
+            self._notify(types.TEXT_DOCUMENT_DID_CHANGE, textDocument=document, contentChanges=[{"text": text}])
+        else:
+            self._notify(
+                types.TEXT_DOCUMENT_DID_OPEN, textDocument={**document, "languageId": language_of(path), "text": text}
+            )
+        self._open[path] = version, text
+        self._pushed.pop(path, None)
+
+    def hide(self, path: Path) -> None:
+        del self._open[path]
+        self._pushed.pop(path, None)
+        self._notify(types.TEXT_DOCUMENT_DID_CLOSE, textDocument={"uri": path.as_uri()})
+
+    def note_changes(self, changes: Mapping[Path, tuple[bool, bool]]) -> None:
+        if self._ready.is_set() and changes:
+            kinds = {(False, True): types.FileChangeType.Created, (True, True): types.FileChangeType.Changed}
+            events = [
+                {"uri": p.as_uri(), "type": kinds.get(k, types.FileChangeType.Deleted)} for p, k in changes.items()
+            ]
+            self._notify(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, changes=events)
+
+    async def problems(self, path: Path) -> list[Problem]:
+        """The errors and warnings in a file that is being shown."""
+        while not self.capabilities.get("diagnosticProvider") and path not in self._pushed:
+            await self._next_push()
+        if self.capabilities.get("diagnosticProvider"):
+            report = await self.request(types.TEXT_DOCUMENT_DIAGNOSTIC, textDocument={"uri": path.as_uri()})
+            items = (report or {}).get("items") or []
+        else:
+            await anyio.sleep(_SETTLE_S)
+            items = self._pushed[path]
+        items = [item for item in items if (item.get("severity") or 1) <= types.DiagnosticSeverity.Warning]
+        lines = Positions(self._open[path][1] if items else "", self.encoding)
+        return [self._problem(item, lines) for item in items]
+
+    async def request(self, method: str, **params: Any) -> Any:
+        """The caller sets the time limit."""
+        while True:
+            self._check_alive()
+            try:
+                return await self._client.protocol.send_request_async(method, params)
+            except JsonRpcException as error:
+                if error.code not in _RETRY_CODES:
+                    raise ServerError(f"{self.spec.name} answered: {error.message}") from None
+            await anyio.sleep(0.05)
+
+    async def stop(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _run(self, env: Mapping[str, str]) -> None:
+        pipe, child = asyncio.subprocess.PIPE, None
+        try:
+            child = await asyncio.create_subprocess_exec(
+                *self.spec.command,
+                cwd=self._root,
+                env=env,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+            )
+            assert child.stdin and child.stdout and child.stderr
+            self._client.protocol.set_writer(child.stdin)
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._drain, child.stderr)
+                group.start_soon(self._initialize)
+                await run_async(self._client._stop_event, child.stdout, self._client.protocol, logger)
+                await anyio.sleep(0.05)  # Its last words may still be on their way.
+                group.cancel_scope.cancel()
+            self.failure = f"{self.spec.name} exited. {one_line(self._last_words, 200)}".strip()
+        except Exception as error:
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            self.failure = f"{self.spec.name} did not start or broke off: {cause!r}"
+            logger.warning("%s", self.failure)
+        finally:
+            self.failure = self.failure or f"{self.spec.name} was stopped"
+            for future in list(self._client.protocol._request_futures.values()):
+                if not future.done():
+                    future.set_exception(ServerError(self.failure))
+            self._ready.set()
+            self._push.set()
+            if child:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                await child.wait()
+
+    async def _initialize(self) -> None:
+        folder = {"uri": self._root.as_uri(), "name": self._root.name}
+        with anyio.fail_after(_START_TIMEOUT_S):
+            reply = await self.request(
+                types.INITIALIZE,
+                processId=os.getpid(),
+                rootUri=folder["uri"],
+                workspaceFolders=[folder],
+                capabilities=_CAPABILITIES,
+            )
+        self.capabilities = {**reply["capabilities"], **self.capabilities}
+        self._notify(types.INITIALIZED)
+        self._ready.set()
+
+    async def _drain(self, stderr: asyncio.StreamReader) -> None:
+        while data := await stderr.read(65536):
+            self._last_words = data[-400:].decode(errors="replace")
+
+    def _listen(self) -> None:
+        def published(params: Json) -> None:
+            path = path_of(params["uri"])
+            if path in self._open and params.get("version") in (None, self._open[path][0]):
+                self._pushed[path] = params["diagnostics"]
+                self._push.set()
+
+        def register(params: Json) -> None:
+            if any(entry["method"] == types.TEXT_DOCUMENT_DIAGNOSTIC for entry in params["registrations"]):
+                self.capabilities["diagnosticProvider"] = True
+                self._push.set()
+
+        feature = self._client.feature
+        feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(published)
+        feature(types.CLIENT_REGISTER_CAPABILITY)(register)
+        feature(types.WORKSPACE_CONFIGURATION)(lambda params: [None] * len(params["items"]))
+        for method in (types.WINDOW_WORK_DONE_PROGRESS_CREATE, types.CLIENT_UNREGISTER_CAPABILITY):
+            feature(method)(lambda *_: None)
+
+    async def _next_push(self) -> None:
+        self._check_alive()
+        self._push.clear()
+        await self._push.wait()
+
+    def _notify(self, method: str, **params: Any) -> None:
+        if not self.failure:
+            self._client.protocol.notify(method, params)
+
+    def _check_alive(self) -> None:
+        if self.failure:
+            raise ServerError(self.failure)
+
+    def _problem(self, item: Json, lines: Positions) -> Problem:
+        number = item["range"]["start"]["line"]
+        source = f"{self.spec.name} {item.get('code') or ''}".strip()
+        message = one_line(scrub(str(item["message"]).split("\n\n")[0]), 300)
+        severity = item.get("severity") or 1
+        return Problem(number + 1, message, source, "error" if severity == 1 else "warning", lines.line(number).strip())

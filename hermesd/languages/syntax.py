@@ -1,0 +1,66 @@
+"""Syntax checks that need no server."""
+
+import ast
+import json
+import re
+import sys
+import tomllib
+import warnings
+from pathlib import Path
+
+from hermesd.languages.problems import Problem, Report
+
+MAX_CHECKED_CHARS = 1_000_000
+_LANGUAGES = {".json": "JSON", ".toml": "TOML", ".yaml": "YAML", ".yml": "YAML", ".py": "Python", ".pyi": "Python"}
+
+
+def can_check(path: Path) -> bool:
+    return path.suffix.lower() in _LANGUAGES
+
+
+def check(path: Path, before: str | None, after: str) -> Report:
+    language = _LANGUAGES[path.suffix.lower()]
+    checker = (
+        f"Python {sys.version_info[0]}.{sys.version_info[1]} syntax" if language == "Python" else f"{language} syntax"
+    )
+    if len(after) > MAX_CHECKED_CHARS:
+        return Report(checker, unknown="the file is too large")
+    try:
+        error = _first_error(language, after)
+        # Parsers stop at the first error. It may also be a dialect: JSON with comments, a template, a newer Python.
+        if error and before and before.strip() and _first_error(language, before):
+            return Report(checker, unknown="the file did not parse before the edit either")
+    except (RecursionError, MemoryError):
+        return Report(checker, unknown="the file is nested too deeply")
+    return Report(checker, (Problem(error[0], error[1], checker),) if error else ())
+
+
+def _first_error(language: str, text: str) -> tuple[int, str] | None:
+    if language == "YAML":
+        return _yaml_error(text)
+    try:
+        if language == "Python":
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(text)
+        else:
+            (json.loads if language == "JSON" else tomllib.loads)(text)
+    except (SyntaxError, json.JSONDecodeError) as error:
+        return error.lineno or 1, error.msg
+    except ValueError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        return int(line[1]) if line else text.count("\n") + 1, str(error).partition(" (at ")[0]
+    return None
+
+
+def _yaml_error(text: str) -> tuple[int, str] | None:
+    import yaml
+
+    try:
+        # Parsing alone: it builds nothing, so a project's own tags are no error.
+        for _ in yaml.parse(text, Loader=yaml.SafeLoader):
+            pass
+    except yaml.MarkedYAMLError as error:
+        return error.problem_mark.line + 1 if error.problem_mark else 1, error.problem or "invalid YAML"
+    except yaml.YAMLError as error:
+        return 1, str(error).split("\n")[0]
+    return None

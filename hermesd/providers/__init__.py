@@ -1,0 +1,1 @@
+"""Model APIs, and the routing between keys and models. Knows no session."""

@@ -1,0 +1,222 @@
+"""The Chat Completions API, as OpenAI and its many imitators speak it."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from hermesd.core.config import Traits
+from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
+from hermesd.core.events import TextStreamed
+from hermesd.core.text import parse_json, scrub
+from hermesd.providers import exchange, text_calls
+from hermesd.providers.clients import Clients
+from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request
+from hermesd.providers.targets import Target
+from hermesd.providers.text_stream import TextStream
+
+_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+async def complete(
+    clients: Clients, target: Target, traits: Traits, key: str, request: Request, emit: Emit
+) -> Completion:
+    body = _body(target, text_calls.spelled_out(request) if traits.tool_format == "prompted" else request)
+    reply = _Reply(TextStream(traits.tool_format, request.tools, emit), emit)
+    async with clients.events(target, key, "/chat/completions", body) as events:
+        async for event in events:
+            reply.take(event)
+    return reply.finished()
+
+
+def _body(target: Target, request: Request) -> Json:
+    quirks = target.provider.quirks
+    messages = [{"role": "system", "content": request.system}, *_messages(target, request.messages)]
+    body: Json = {"model": target.model, "stream": True, "stream_options": {"include_usage": True}}
+    if request.tools:
+        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        if request.forbid_calls and "no-tool-choice" not in quirks:
+            body["tool_choice"] = "none"
+    if limit := request.max_output_tokens or target.configured.max_output_tokens:
+        body["max_completion_tokens" if "max-completion-tokens" in quirks else "max_tokens"] = limit
+    if request.effort != "default":
+        if "reasoning-object" in quirks:
+            body["reasoning"] = {"effort": request.effort}
+        elif "thinking-switch" in quirks:
+            body["thinking"] = {"type": "disabled" if request.effort == "none" else "enabled"}
+        else:
+            body["reasoning_effort"] = request.effort
+    if "cache-key" in quirks and request.cache_key:
+        body["prompt_cache_key"] = request.cache_key
+    if "claude-cache" in quirks and "claude" in target.model:
+        body["cache_control"] = {"type": "ephemeral"}
+    return {**body, "messages": messages}
+
+
+def _messages(target: Target, messages: Sequence[Message]) -> Iterator[Json]:
+    images: list[Image] = []
+    for message in messages:
+        if isinstance(message, CallEnded):
+            images += message.images
+            yield {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+            continue
+        if images:
+            yield _images_read(images)
+        yield _user(message.parts) if isinstance(message, Prompted) else _assistant(target, message)
+    if images:
+        yield _images_read(images)
+
+
+def _images_read(images: list[Image]) -> Json:
+    """A tool message cannot hold images, so they follow the step's results. Empties the list."""
+    message = _user([Text("The images that you read:"), *images])
+    images.clear()
+    return message
+
+
+def _user(parts: Sequence[Part]) -> Json:
+    texts = [exchange.part_text(part) for part in parts if not isinstance(part, Image)]
+    if len(texts) == len(parts):
+        return {"role": "user", "content": "\n\n".join(texts)}
+    blocks = exchange.content_blocks(
+        parts, "text", lambda image: {"type": "image_url", "image_url": {"url": exchange.data_url(image)}}
+    )
+    return {"role": "user", "content": blocks}
+
+
+def _assistant(target: Target, answer: Answered) -> Json:
+    opaque, quirks = exchange.own_opaque(answer, target) or {}, target.provider.quirks
+    message: Json = {"role": "assistant", "content": answer.text or None}
+    if "field" in opaque:
+        message[opaque["field"]] = answer.thought
+    elif "reasoning-required" in quirks:
+        message["reasoning_content"] = " "  # Some take an empty one for none.
+    if "details" in opaque:
+        message["reasoning_details"] = opaque["details"]
+    if answer.calls:
+        message["tool_calls"] = [_call(call) for call in answer.calls]
+        extras = opaque.get("extras") or ([_NO_SIGNATURE] if "thought-signatures" in quirks else [])
+        for index, extra in enumerate(extras[: len(answer.calls)]):
+            if extra:
+                message["tool_calls"][index]["extra_content"] = extra
+    return message
+
+
+def _call(call: ToolCall) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": exchange.sendable(call)}}
+
+
+class _Draft(Struct):
+    id: str
+    index: int | None
+    name: str = ""
+    pieces: list[str] = []
+    extra: Json | None = None
+
+
+class _Reply:
+    def __init__(self, text: TextStream, emit: Emit) -> None:
+        self._text = text
+        self._emit = emit
+        self._thoughts: list[str] = []
+        self._opaque: Json = {}
+        self._drafts: list[_Draft] = []
+        self._finish: str | None = None
+        self._usage: Usage | None = None
+
+    def take(self, event: Json) -> None:
+        if usage := event.get("usage"):
+            details = usage.get("prompt_tokens_details") or {}
+            cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+            tokens = (
+                usage.get("prompt_tokens"),
+                usage.get("completion_tokens"),
+                cached,
+                details.get("cache_write_tokens"),
+            )
+            cost = usage.get("cost")
+            sent, made, read, wrote = (int(n or 0) for n in tokens)
+            self._usage = Usage(sent, made, read, wrote, cost if isinstance(cost, int | float) else None)
+        for choice in event.get("choices") or ():
+            self._finish = choice.get("finish_reason") or self._finish
+            delta = choice.get("delta") or {}
+            for field in ("reasoning_content", "reasoning"):
+                if thought := delta.get(field):
+                    self._opaque["field"] = field
+                    self._thoughts.append(thought)
+                    self._emit(TextStreamed(scrub(thought), thought=True))
+                    break
+            if text := delta.get("content") or delta.get("refusal"):
+                self._text.feed(text if isinstance(text, str) else "".join(part.get("text", "") for part in text))
+            for detail in delta.get("reasoning_details") or ():
+                self._take_detail(detail)
+            for piece in delta.get("tool_calls") or ():
+                self._take_call(piece)
+
+    def finished(self) -> Completion:
+        if self._finish in (None, "error", "network_error", "insufficient_system_resource"):
+            raise exchange.cut_short()
+        finish = _FINISHES.get(self._finish or "", "stop")
+        calls, extras = [], []
+        for draft in self._drafts:
+            arguments = scrub("".join(draft.pieces))
+            for text in _split_objects(arguments if arguments.strip() or finish != "stop" else "{}"):
+                calls.append(ToolCall(draft.id, scrub(draft.name), text))
+                extras.append(draft.extra)
+        if any(extras):
+            self._opaque["extras"] = extras
+        text, tagged_thought, written = self._text.finish(run_calls=not calls and finish == "stop")
+        thought = scrub("".join(self._thoughts)) or tagged_thought
+        answer = Answered(text, thought, (*calls, *written), opaque=self._opaque or None, usage=self._usage)
+        return Completion(answer, finish)
+
+    def _take_detail(self, detail: Json) -> None:
+        details = self._opaque.setdefault("details", [])
+        last = details[-1] if details else {}
+        if "data" in detail or any(last.get(name) != detail.get(name) for name in ("type", "index")) or not last:
+            details.append(dict(detail))
+            return
+        for name, value in detail.items():
+            last[name] = (
+                (last.get(name) or "") + (value or "") if name in ("text", "summary") else value or last.get(name)
+            )
+
+    def _take_call(self, piece: Json) -> None:
+        """Servers repeat, omit and reuse both ids and indexes, so neither alone says where a call begins."""
+        call_id, index, function = piece.get("id") or "", piece.get("index"), piece.get("function") or {}
+        name, arguments = function.get("name") or "", function.get("arguments") or ""
+        draft = next((d for d in reversed(self._drafts) if index is None or d.index == index), None)
+        if draft and call_id and call_id != draft.id and draft.id:
+            known = next((d for d in self._drafts if d.id == call_id and d.index == index), None)
+            draft = known or (None if name else draft)
+        elif draft and name and draft.name and arguments and _is_json("".join(draft.pieces)):
+            draft = None
+        if draft is None:
+            self._drafts.append(draft := _Draft(call_id, index))
+        draft.id = draft.id or call_id
+        draft.name += name if name != draft.name else ""
+        draft.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        draft.extra = piece.get("extra_content") or draft.extra
+
+
+def _is_json(text: str) -> bool:
+    try:
+        parse_json(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _split_objects(text: str) -> list[str]:
+    """Several whole objects in a row are several calls. Anything else stays as it is, to be refused later."""
+    found, rest = [], text.strip()
+    while rest.startswith("{"):
+        try:
+            _, end = json.JSONDecoder(strict=False).raw_decode(rest)
+        except (ValueError, RecursionError):
+            break
+        found.append(rest[:end])
+        rest = rest[end:].lstrip()
+    # Some servers open every call with an empty object.
+    return [text] if rest or len(found) < 2 else [piece for piece in found if piece != "{}"] or ["{}"]

@@ -1,0 +1,150 @@
+"""SDK clients. Each SDK loads on first need, in a thread, and all clients share one connection pool."""
+
+import contextlib
+import threading
+import time
+from collections.abc import AsyncIterator, Iterator
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import msgspec
+from anyio import to_thread
+
+from hermesd.core.errors import HermesError
+from hermesd.providers.exchange import Json, ProviderError, failure
+from hermesd.providers.targets import Target
+
+_MAX_CLIENTS = 64
+_CONNECT_TIMEOUT_S = 10
+_STALL_TIMEOUT_S = 180
+_LOCAL_STALL_TIMEOUT_S = 900  # A laptop is silent for minutes while it reads a long prompt.
+
+
+class Clients:
+    def __init__(self) -> None:
+        self._clients: dict[object, tuple[Any, Any]] = {}
+        self._pool: Any = None
+        self._loading = threading.Lock()
+
+    async def load(self, target: Target, key: str) -> tuple[Any, Any]:
+        """The SDK's module, and its client."""
+        identity = target.provider, key, tuple(target.aws.items())
+        if identity not in self._clients:
+            made = await to_thread.run_sync(self._make, target, key, abandon_on_cancel=True)
+            if len(self._clients) >= _MAX_CLIENTS:
+                del self._clients[next(iter(self._clients))]
+            self._clients.setdefault(identity, made)
+        return self._clients[identity]
+
+    @contextlib.asynccontextmanager
+    async def events(self, target: Target, key: str, path: str, body: Json) -> AsyncIterator[AsyncIterator[Json]]:
+        """Post a body and stream its events as plain dicts, which costs a third of what typed ones do."""
+        sdk, client = await self.load(target, key)
+        # Bedrock's client moves fields of the body into the URL.
+        payload = {"body": body} if target.provider.api == "bedrock" else {"content": msgspec.json.encode(body)}
+        with _translated(sdk, target, key):
+            stream = await client.post(path, cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object], **payload)
+            async with stream:
+                yield stream
+
+    async def get(self, target: Target, url: str, timeout_s: float) -> Any:
+        sdk, client = await self.load(target, target.keys[0])
+        with _translated(sdk, target, target.keys[0]):
+            return await client.get(url, cast_to=object, options={"timeout": timeout_s})
+
+    async def close(self) -> None:
+        if self._pool:
+            await self._pool.aclose()
+
+    def _make(self, target: Target, key: str) -> tuple[Any, Any]:
+        with self._loading:
+            import httpx2
+
+            provider = target.provider
+            if self._pool is None:
+                # Loopback is mounted so that a proxy in the environment does not capture local servers.
+                direct = {f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")}
+                limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=60)
+                self._pool = httpx2.AsyncClient(limits=limits, mounts=direct)
+            stall_s = provider.stall_timeout_s or (_LOCAL_STALL_TIMEOUT_S if provider.is_local else _STALL_TIMEOUT_S)
+            timeout = httpx2.Timeout(stall_s, connect=_CONNECT_TIMEOUT_S)
+            shared: Json = {"http_client": self._pool, "max_retries": 0, "timeout": timeout}
+            if provider.api in ("chat", "responses"):
+                import openai
+
+                return openai, openai.AsyncOpenAI(api_key=key or "none", base_url=provider.base_url, **shared)
+            import anthropic
+
+            if provider.api == "anthropic":
+                base_url = provider.base_url.removesuffix("/v1")
+                return anthropic, anthropic.AsyncAnthropic(api_key=key or "none", base_url=base_url, **shared)
+            return anthropic, _bedrock(target, key, shared)
+
+
+def _bedrock(target: Target, key: str, shared: Json) -> Any:
+    import importlib.util
+
+    import anthropic
+
+    if not importlib.util.find_spec("botocore"):
+        raise ProviderError('Bedrock needs an extra: run `pip install ".[bedrock]"` in the hermesd clone', 400)
+    names = {
+        "aws_access_key": "AWS_ACCESS_KEY_ID",
+        "aws_secret_key": "AWS_SECRET_ACCESS_KEY",
+        "aws_session_token": "AWS_SESSION_TOKEN",
+        "aws_profile": "AWS_PROFILE",
+    }
+    credentials: Json = {"api_key": key} if key else {name: target.aws.get(env) for name, env in names.items()}
+    provider = target.provider
+    try:
+        return anthropic.AsyncAnthropicBedrock(
+            aws_region=provider.region, base_url=provider.base_url or None, **credentials, **shared
+        )
+    except Exception as error:  # botocore has its own kinds.
+        raise ProviderError(f"{error} Set `region` in the provider's table, and check the AWS profile", 400) from None
+
+
+@contextlib.contextmanager
+def _translated(sdk: Any, target: Target, key: str) -> Iterator[None]:
+    import httpx2
+
+    try:
+        yield
+    except sdk.APIStatusError as error:
+        status = error.status_code if error.status_code >= 300 else None  # An error event comes with 200.
+        raise _without(
+            key, failure(error.body or error.message, status, _retry_after(error.response.headers))
+        ) from None
+    except (sdk.APITimeoutError, httpx2.TimeoutException):
+        raise ProviderError("the server stopped responding") from None
+    except (sdk.APIConnectionError, httpx2.TransportError):
+        raise ProviderError(f"the connection to {target.provider.base_url or 'Bedrock'} failed") from None
+    except sdk.APIError as error:
+        raise _without(key, failure(error.body or error.message, None)) from None
+    except HermesError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, IndexError) as error:
+        raise _without(
+            key, ProviderError(f"its reply is not in the {target.provider.api} format ({error!r})")
+        ) from error
+    except Exception as error:
+        if target.provider.api != "bedrock":
+            raise
+        raise ProviderError(f"AWS refused to sign the request: {error}", 401) from error
+
+
+def _without(key: str, error: ProviderError) -> ProviderError:
+    """Some servers quote the key that they refuse."""
+    if len(key) > 3:
+        error.args = (str(error).replace(key, "[key]"),)
+    return error
+
+
+def _retry_after(headers: Any) -> float | None:
+    with contextlib.suppress(ValueError, TypeError):
+        return max(float(headers.get("retry-after-ms")) / 1000, 0)
+    with contextlib.suppress(ValueError, TypeError):
+        return max(float(headers.get("retry-after")), 0)
+    with contextlib.suppress(ValueError, TypeError):
+        return max(parsedate_to_datetime(headers.get("retry-after")).timestamp() - time.time(), 0)
+    return None

@@ -1,0 +1,98 @@
+"""A provider's settings: its preset, if it has one, under what the user configured."""
+
+import ipaddress
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Struct, structs
+
+from hermesd.core.config import Api, Config, ProviderConfig
+from hermesd.core.errors import InvalidInput
+
+EMBEDDED = "embedded"
+
+Quirk = Literal[
+    "cache-blocks",  # takes cache marks only on content blocks
+    "cache-key",  # takes prompt_cache_key
+    "claude-cache",  # caches Claude models only when asked
+    "max-completion-tokens",  # refuses max_tokens
+    "no-tool-choice",  # takes no tool_choice but auto
+    "reasoning-object",  # takes the effort as reasoning.effort
+    "reasoning-required",  # refuses a past tool call that has no reasoning_content
+    "thinking-switch",  # takes only on or off for reasoning
+    "thought-signatures",  # refuses a past tool call that has no signature
+]
+
+
+class Provider(Struct, frozen=True, forbid_unknown_fields=True):
+    title: str
+    api: Api = "chat"
+    base_url: str = ""
+    base_url_env: str | None = None
+    key_env: tuple[str, ...] = ()
+    key_optional: bool = False
+    prices: str | None = None  # its id in genai-prices
+    model: str | None = None
+    small_model: str | None = None
+    quirks: frozenset[Quirk] = frozenset()
+    region: str | None = None
+    stall_timeout_s: float | None = None
+
+    @property
+    def is_local(self) -> bool:
+        host = urlsplit(self.base_url).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_private
+        except ValueError:
+            return host == "localhost" or host.endswith(".local")
+
+
+@cache
+def presets() -> dict[str, Provider]:
+    return msgspec.toml.decode(Path(__file__).with_name("presets.toml").read_bytes(), type=dict[str, Provider])
+
+
+def provider_named(name: str, config: Config, env: Mapping[str, str]) -> Provider:
+    own = config.providers.get(name)
+    provider = presets().get(name)
+    if provider is None and own is None:
+        known = ", ".join({**presets(), **config.providers})
+        raise InvalidInput(
+            f"There is no provider {name!r}. Add [providers.{name}] to config.toml, or use one of: {known}."
+        )
+    own, provider = own or ProviderConfig(), provider or Provider(name)
+    elsewhere = own.base_url or env.get(provider.base_url_env or "")
+    # A server that stands in for OpenAI is more likely to speak the older API.
+    api = own.api or ("chat" if provider.api == "responses" and elsewhere else provider.api)
+    key_env = (own.api_key_env,) if isinstance(own.api_key_env, str) else own.api_key_env
+    provider = structs.replace(
+        provider,
+        api=api,
+        base_url=(elsewhere or provider.base_url).rstrip("/"),
+        key_env=provider.key_env if key_env is None else key_env,
+        region=own.region or (env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") if api == "bedrock" else None),
+        stall_timeout_s=own.stall_timeout_s,
+    )
+    if name != EMBEDDED and (api != "bedrock" or provider.base_url) and not _is_web_address(provider.base_url):
+        raise InvalidInput(f'providers.{name}.base_url must be a URL such as "http://127.0.0.1:8080/v1".')
+    return provider
+
+
+def key_variables(config: Config) -> set[str]:
+    """The variables that hold a provider's key, which commands do not get."""
+    names = {name for preset in presets().values() for name in preset.key_env} | {"ANTHROPIC_AUTH_TOKEN"}
+    for own in config.providers.values():
+        names.update([own.api_key_env] if isinstance(own.api_key_env, str) else own.api_key_env or ())
+    return names
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,113 @@
+"""OpenAI's Responses API, used statelessly: the log holds the conversation, not the provider."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import structs
+
+from hermesd.core.config import Traits
+from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
+from hermesd.core.events import TextStreamed
+from hermesd.core.text import scrub
+from hermesd.providers import exchange
+from hermesd.providers.clients import Clients
+from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request
+from hermesd.providers.targets import Target
+from hermesd.providers.text_stream import TextStream
+
+_CACHE_COUNTS = "cached_tokens", "cache_write_tokens"
+
+
+async def complete(
+    clients: Clients, target: Target, traits: Traits, key: str, request: Request, emit: Emit
+) -> Completion:
+    text = TextStream(traits.tool_format, request.tools, emit)
+    items: list[Json] = []
+    thoughts: list[str] = []
+    final: Json | None = None
+    async with clients.events(target, key, "/responses", _body(target, request)) as events:
+        async for event in events:
+            match event.get("type"):
+                case "response.output_text.delta" | "response.refusal.delta":
+                    text.feed(event["delta"])
+                case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                    thoughts.append(event["delta"])
+                    emit(TextStreamed(scrub(event["delta"]), thought=True))
+                case "response.reasoning_summary_part.added" if thoughts:
+                    thoughts.append("\n\n")
+                    emit(TextStreamed("\n\n", thought=True))
+                case "response.output_item.done":
+                    items.append(event["item"])
+                case "response.completed" | "response.incomplete":
+                    final = event["response"]
+                case "response.failed":
+                    raise exchange.failure(event["response"].get("error"), None)
+                case "error":
+                    raise exchange.failure(event, None)
+    if final is None:
+        raise exchange.cut_short()
+    return _completion(final, items or final.get("output") or [], text, scrub("".join(thoughts)))
+
+
+def _completion(final: Json, items: list[Json], stream: TextStream, thought: str) -> Completion:
+    reason = (final.get("incomplete_details") or {}).get("reason")
+    finish: Finish = "stop" if reason is None else "refusal" if reason == "content_filter" else "length"
+    calls = [
+        ToolCall(item.get("call_id") or "", item["name"], scrub(item.get("arguments") or ""))
+        for item in items
+        if item.get("type") == "function_call"
+    ]
+    text, tagged_thought, written = stream.finish(run_calls=not calls and finish == "stop")
+    counts = final.get("usage") or {}
+    details = counts.get("input_tokens_details") or {}
+    tokens = counts.get("input_tokens"), counts.get("output_tokens"), *map(details.get, _CACHE_COUNTS)
+    usage = Usage(*(int(n or 0) for n in tokens)) if counts else None
+    # A call's place is kept, to be filled from the log's own record of it.
+    kept = [
+        {"type": "function_call"} if item["type"] == "function_call" else item
+        for item in items
+        if item["type"] in ("message", "function_call") or item.get("encrypted_content")
+    ]
+    needed = not written and finish == "stop" and any(i["type"] == "reasoning" or i.get("phase") for i in kept)
+    answer = Answered(text, thought or tagged_thought, (*calls, *written), opaque=kept if needed else None, usage=usage)
+    return Completion(answer, finish)
+
+
+def _body(target: Target, request: Request) -> Json:
+    body: Json = {"model": target.model, "stream": True, "store": False, "instructions": request.system}
+    body["include"] = ["reasoning.encrypted_content"]
+    if request.tools:
+        body["tools"] = [{"type": "function", **structs.asdict(tool), "strict": False} for tool in request.tools]
+        if request.forbid_calls:
+            body["tool_choice"] = "none"
+    if request.effort != "default":
+        body["reasoning"] = {"effort": request.effort, "summary": "auto"}
+    if limit := request.max_output_tokens or target.configured.max_output_tokens:
+        body["max_output_tokens"] = limit
+    if request.cache_key:
+        body["prompt_cache_key"] = request.cache_key
+    return {**body, "input": list(_items(target, request.messages))}
+
+
+def _items(target: Target, messages: Sequence[Message]) -> Iterator[Json]:
+    for message in messages:
+        if isinstance(message, Prompted):
+            yield {"type": "message", "role": "user", "content": _blocks(message.parts)}
+        elif isinstance(message, CallEnded):
+            output = _blocks([Text(message.text), *message.images]) if message.images else message.text
+            yield {"type": "function_call_output", "call_id": message.call_id, "output": output}
+        else:
+            calls = [
+                {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": exchange.sendable(call)}
+                for call in message.calls
+            ]
+            said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}
+            yield from exchange.replayed(
+                exchange.own_opaque(message, target) or ([said] if message.text else []), calls
+            )
+
+
+def _blocks(parts: Sequence[Part]) -> list[Json]:
+    def image(part: Image) -> Json:
+        return {"type": "input_image", "image_url": exchange.data_url(part), "detail": "auto"}
+
+    return exchange.content_blocks(parts, "input_text", image)

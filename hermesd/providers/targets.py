@@ -1,0 +1,98 @@
+"""From config and one connection's environment to the models that can be called. May block on the keyring."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from hermesd.core.config import Config, ProviderConfig, Traits
+from hermesd.core.errors import HermesError, InvalidInput, NoModel
+from hermesd.providers.keys import keys_path, stored_key
+from hermesd.providers.presets import Provider, presets, provider_named
+
+
+class Target(Struct, frozen=True):
+    name: str  # provider/model
+    provider: Provider
+    configured: Traits
+    keys: tuple[str, ...]  # "" stands for no key
+    aws: dict[str, str] = {}
+
+    @property
+    def model(self) -> str:
+        return self.name.partition("/")[2]
+
+    def __repr__(self) -> str:
+        return f"Target({self.name})"
+
+
+class Lineup(Struct, frozen=True):
+    chain: tuple[Target, ...]  # the main model, then its fallbacks
+    auxiliary: Target
+    choices: tuple[str, ...]  # for the model picker
+    unusable: tuple[str, ...] = ()  # why a configured model was left out
+
+
+def fill(*sources: Traits) -> Traits:
+    """Each fact from the first source that knows it."""
+    fields = Traits.__struct_fields__
+    return Traits(*(next((x for s in sources if (x := getattr(s, name)) is not None), None) for name in fields))
+
+
+def target_named(name: str, config: Config, env: Mapping[str, str], home: Path, key: str = "") -> Target:
+    """A key given here is used in place of any other."""
+    provider_name, _, model = name.partition("/")
+    if not model:
+        raise InvalidInput(f"The model {name!r} must be written as provider/model, such as ollama/{name or 'qwen3'}.")
+    provider = provider_named(provider_name, config, env)
+    found = [*(env.get(variable, "").strip() for variable in provider.key_env), stored_key(home, provider_name)]
+    keys = (key,) if key else tuple(dict.fromkeys(filter(None, found)))
+    if not keys and provider.key_env and not provider.key_optional:
+        raise NoModel(
+            f"{name} needs a key. Run `hermesd setup`, or set {' or '.join(provider.key_env)}. "
+            f"Looked in the editor's environment and in {keys_path(home)}."
+        )
+    if not all(key.isascii() and key.isprintable() for key in keys):
+        raise NoModel(f"The key for {provider_name} holds characters that no key has. Copy it again.")
+    own = config.providers.get(provider_name, ProviderConfig())
+    aws = {k: v for k, v in env.items() if k.startswith("AWS_")} if provider.api == "bedrock" else {}
+    return Target(name, provider, fill(own.models.get(model, Traits()), own), keys or ("",), aws)
+
+
+def lineup(config: Config, env: Mapping[str, str], home: Path, chosen: str | None = None) -> Lineup:
+    """`chosen` is the session's own choice of main model."""
+    offered = {
+        name: preset
+        for name, preset in presets().items()
+        if preset.model and any(env.get(v, "").strip() for v in provider_named(name, config, env).key_env)
+    }
+    default = env.get("HERMESD_MODEL") or config.model.main
+    small = None
+    if not default and offered:
+        name, preset = next(iter(offered.items()))
+        default, small = f"{name}/{preset.model}", preset.small_model and f"{name}/{preset.small_model}"
+    if not (main := chosen or default):
+        variables = ", ".join(preset.key_env[0] for preset in presets().values() if preset.model)
+        raise NoModel(
+            f"No model is set up. Run `hermesd setup`, or set one of {variables}. Looked for model.main in "
+            f"{home / 'config.toml'}, and for those and HERMESD_MODEL in the editor's environment."
+        )
+    usable: dict[str, Target] = {}
+    failures: dict[str, HermesError] = {}
+    auxiliary = config.model.auxiliary or small or main
+    for name in dict.fromkeys((main, *config.model.fallback, auxiliary)):
+        try:
+            usable[name] = target_named(name, config, env, home)
+        except NoModel as error:
+            failures[name] = error
+    chain = tuple(usable[name] for name in dict.fromkeys((main, *config.model.fallback)) if name in usable)
+    if not chain:
+        raise failures[main]
+    listed = [f"{name}/{model}" for name, own in config.providers.items() for model in own.models]
+    listed += [f"{name}/{model}" for name, p in offered.items() for model in (p.model, p.small_model) if model]
+    choices = tuple(dict.fromkeys((default or main, main, *usable, *listed)))
+    return Lineup(chain, usable.get(auxiliary, chain[0]), choices, tuple(map(str, failures.values())))
+
+
+def at_address(target: Target, base_url: str, key: str) -> Target:
+    return structs.replace(target, provider=structs.replace(target.provider, base_url=base_url), keys=(key,))

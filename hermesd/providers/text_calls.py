@@ -1,0 +1,192 @@
+"""The ways in which model families write a tool call as text."""
+
+import ast
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from hermesd.core.config import ToolFormat
+from hermesd.core.entries import Answered, CallEnded, Message, Prompted, Text, ToolCall
+from hermesd.core.text import parse_json, scrub
+from hermesd.providers.exchange import Json, Request, ToolSpec
+
+Tools = Mapping[str, ToolSpec]
+Found = Iterator[tuple[str, Any]]
+
+_CALL_KEYS = {"name", "arguments", "parameters", "id", "type"}
+_FAMILIES: dict[str, ToolFormat] = {
+    "hermes|qwen|qwq|smollm": "hermes",
+    "deepseek": "deepseek",
+    "glm": "glm",
+    "kimi": "kimi",
+    "mistral|mixtral|devstral|codestral|magistral|ministral": "mistral",
+    r"(?<!o)llama(?![.-]?cpp)": "llama",
+}
+
+
+class Dialect(Struct, frozen=True):
+    openers: tuple[str, ...]
+    begins: str  # a pattern for how the text after an opener starts
+    read: Callable[[str, Tools], Found]  # raises ValueError unless the text is calls and nothing else
+
+
+def format_of(model: str) -> ToolFormat:
+    return next((name for pattern, name in _FAMILIES.items() if re.search(pattern, model, re.IGNORECASE)), "native")
+
+
+def parse(read: Callable[[str, Tools], Found], text: str, tools: Tools) -> list[ToolCall]:
+    """The calls that make up the whole text; none if any of it is something else."""
+    try:
+        found = list(read(text.strip(), tools))
+        if not all(isinstance(name, str) and isinstance(arguments, dict) for name, arguments in found):
+            return []
+        return [
+            ToolCall("", scrub(name), scrub(json.dumps(arguments, ensure_ascii=False))) for name, arguments in found
+        ]
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return []
+
+
+def _each(pattern: str, text: str) -> Iterator[re.Match[str]]:
+    """Matches that follow one another to the end of the text."""
+    compiled, position = re.compile(rf"\s*(?:{pattern})\s*", re.DOTALL), 0
+    while position < len(text):
+        if not (match := compiled.match(text, position)):
+            raise ValueError("not a call")
+        position = match.end()
+        yield match
+
+
+def _objects(value: Any) -> Found:
+    for item in value if isinstance(value, list) else [value]:
+        if not isinstance(item, dict) or "name" not in item or not item.keys() <= _CALL_KEYS:
+            raise ValueError("not a call")
+        arguments = item.get("arguments", item.get("parameters", {}))
+        yield item["name"], parse_json(arguments) if isinstance(arguments, str) else arguments
+
+
+def _json_run(text: str, before: str, after: str) -> Found:
+    """JSON values between markers. The JSON says where it ends, so a marker inside a string does no harm."""
+    opening, closing, position = re.compile(rf"\s*(?:{before})\s*"), re.compile(rf"\s*(?:{after})\s*"), 0
+    while position < len(text):
+        if not (opened := opening.match(text, position)):
+            raise ValueError("not a call")
+        value, end = json.JSONDecoder(strict=False).raw_decode(text, opened.end())
+        if not (closed := closing.match(text, end)):
+            raise ValueError("not a call")
+        position = closed.end()
+        name = next(filter(None, opened.groups()), None)
+        yield from [(name, value)] if name else _objects(value)
+
+
+def _typed(tools: Tools, name: str, pairs: Iterator[tuple[str, str]]) -> Json:
+    """Tagged values are all text. The schema says which of them are meant as something else."""
+    properties = tools[name].parameters["properties"] if name in tools else {}
+    arguments: Json = {}
+    for key, value in pairs:
+        arguments[key] = value
+        if properties.get(key, {}).get("type") != "string":
+            try:
+                arguments[key] = parse_json({"True": "true", "False": "false"}.get(value.strip(), value))
+            except ValueError:
+                continue
+    return arguments
+
+
+def read_bare(text: str, tools: Tools) -> Found:
+    """A reply that is nothing but calls. With no marker to go by, only a listed tool counts."""
+    text = text.removeprefix("<|python_tag|>").removeprefix("<|python_start|>").removesuffix("<|python_end|>").strip()
+    found = list(_pythonic(text) if re.match(r"\[\s*\w+\(", text) else _json_run(text, "", ";?"))
+    if not all(name in tools for name, _ in found):
+        raise ValueError("not a call")
+    yield from found
+
+
+def _pythonic(text: str) -> Found:
+    for call in getattr(ast.parse(text, mode="eval").body, "elts", [None]):
+        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)) or call.args:
+            raise ValueError("not a call")
+        yield call.func.id, {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+
+
+def _hermes(text: str, tools: Tools) -> Found:
+    if re.match(r"<tool_call>\s*[{\[]", text):
+        yield from _json_run(text, "<tool_call>", "</tool_call>|$")
+        return
+    for call in _each(r"(?:<tool_call>\s*)?<function=([\w.-]+)>(.*?)</function>\s*(?:</tool_call>)?", text):
+        pairs = _each(r"<parameter=([\w-]+)>\n?(.*?)\n?</parameter>", call[2].strip())
+        yield call[1], _typed(tools, call[1], ((pair[1], pair[2]) for pair in pairs))
+
+
+def _llama(text: str, tools: Tools) -> Found:
+    if text.startswith("<function="):
+        return _json_run(text, r"<function=([\w.-]+)>", "</function>")
+    return read_bare(text, tools)
+
+
+def _mistral(text: str, _: Tools) -> Found:
+    return _json_run(text, r"\[TOOL_CALLS\]\s*(?:([\w.-]+)(?:\[CALL_ID\]\w+)?(?:\[ARGS\])?)?", "")
+
+
+def _deepseek(text: str, tools: Tools) -> Found:
+    body = re.sub(
+        r"^<｜(tool▁calls▁begin｜|DSML｜ ?\w*calls)>|</?｜(tool▁calls▁end｜|DSML｜ ?\w*calls)>$", "", text
+    ).strip()
+    if not text.startswith("<｜DSML｜"):
+        before = r"<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>([\w.-]+)\s*```(?:json)?|([\w.-]+)<｜tool▁sep｜>)"
+        yield from _json_run(body, before, r"(?:```)?\s*<｜tool▁call▁end｜>")
+        return
+    for call in _each(r'<｜DSML｜ ?invoke name="([\w.-]+)">(.*?)</｜DSML｜ ?invoke>', body):
+        pattern = r'<｜DSML｜ ?parameter name="([\w-]+)" string="(true|false)">(.*?)</｜DSML｜ ?parameter>'
+        yield call[1], {p[1]: p[3] if p[2] == "true" else parse_json(p[3]) for p in _each(pattern, call[2].strip())}
+
+
+def _glm(text: str, tools: Tools) -> Found:
+    for call in _each(r"<tool_call>\s*([\w.-]+)(.*?)</tool_call>", text):
+        pairs = _each(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", call[2].strip())
+        yield call[1], _typed(tools, call[1], ((pair[1].strip(), pair[2]) for pair in pairs))
+
+
+def _kimi(text: str, _: Tools) -> Found:
+    body = re.sub(r"^<\|tool_calls?_section_begin\|>|<\|tool_calls?_section_end\|>$", "", text).strip()
+    before = r"<\|tool_call_begin\|>\s*(?:functions\.)?([\w.-]+):\d+\s*<\|tool_call_argument_begin\|>"
+    return _json_run(body, before, r"<\|tool_call_end\|>")
+
+
+_HERMES = Dialect(("<tool_call>", "<function="), r"\s*[{\[<]|[\w.-]+>", _hermes)
+DIALECTS: dict[ToolFormat, Dialect] = {
+    "hermes": _HERMES,
+    "prompted": _HERMES,
+    "llama": Dialect(("<|python_tag|>", "<|python_start|>", "<function="), r"\s*[{\[]|[\w.-]+>", _llama),
+    "mistral": Dialect(("[TOOL_CALLS]",), r"\s*[\w.-]*[{\[]", _mistral),
+    "deepseek": Dialect(("<｜tool▁calls▁begin｜>", "<｜DSML｜"), r"\s*<|[ \w]+>", _deepseek),
+    "glm": Dialect(("<tool_call>",), r"\s*[\w.-]+\s*<", _glm),
+    "kimi": Dialect(("<|tool_calls_section_begin|>", "<|tool_call_begin|>"), r"\s*(<|[\w.-]+:)", _kimi),
+}
+
+
+def spelled_out(request: Request) -> Request:
+    """The same request for a server that knows nothing of tools: they, the calls and the results become text."""
+    if not request.tools:
+        return request
+    listing = "\n".join(msgspec.json.encode(tool).decode() for tool in request.tools)
+    system = (
+        f"{request.system}\n\n# Tools\n<tools>\n{listing}\n</tools>\nTo use a tool, end your reply with:\n"
+        '<tool_call>\n{"name": "TOOL", "arguments": {…}}\n</tool_call>\nIts result comes back in <tool_response>.'
+    )
+    messages: list[Message] = []
+    for message in request.messages:
+        if isinstance(message, Answered):
+            calls = [
+                f'<tool_call>\n{{"name": "{c.name}", "arguments": {c.arguments}}}\n</tool_call>' for c in message.calls
+            ]
+            messages.append(Answered("\n".join(filter(None, (message.text, *calls)))))
+        elif isinstance(message, CallEnded):
+            messages.append(Prompted((Text(f"<tool_response>\n{message.text}\n</tool_response>"), *message.images)))
+        else:
+            messages.append(message)
+    return structs.replace(request, system=system, messages=messages, tools=())
