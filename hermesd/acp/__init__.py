@@ -1,0 +1,1 @@
+"""ACP version 1: wire messages to commands, events to wire messages. Knows no provider or tool."""

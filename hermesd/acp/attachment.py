@@ -1,0 +1,221 @@
+"""One ACP client's attachment to one session: its settings, its permission prompts, and its buffers."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import anyio
+import msgspec
+from acp import RequestError
+from acp.connection import Connection
+from msgspec import Struct
+
+from hermesd.acp import extensions
+from hermesd.acp.content import call_content
+from hermesd.acp.updates import Abilities, Updates, call_fields
+from hermesd.acp.wire import Json, Wire
+from hermesd.agent.commands import COMMANDS
+from hermesd.agent.session import Session
+from hermesd.core.config import EFFORTS, MODES
+from hermesd.core.entries import CallView, Configured
+from hermesd.core.errors import Disconnected, HermesError
+from hermesd.core.events import Event, TurnChanged
+from hermesd.core.frontend import Option, Peer, Permission, Question, Reply
+
+logger = logging.getLogger(__name__)
+
+_EDITOR_TIMEOUT_S = 30
+
+
+class Client(Struct):
+    """What a connection's attachments share."""
+
+    peer: Peer
+    wire: Wire
+    connection: Connection
+    abilities: Abilities = Abilities()
+    agreed: dict[Path, str] = {}
+
+    async def request(self, method: str, params: Json) -> Any:
+        if not self.wire.can_answer:
+            raise Disconnected
+        try:
+            return await self.connection.send_request(method, params)
+        except ConnectionError:
+            raise Disconnected from None
+
+
+class Attachment:
+    def __init__(self, client: Client, session: Session) -> None:
+        self.session = session
+        self.peer = client.peer
+        files = client.abilities.read_files or client.abilities.write_files
+        self.buffers = _Buffers(client, session.id) if files else None
+        self.updates = Updates(client.wire, session.id, client.abilities)
+        self.prompted = False
+        self._client = client
+        self._models: tuple[str, ...] = ()
+
+    def publish(self, event: Event) -> None:
+        if isinstance(event, Configured):
+            if event.mode:
+                self.updates.send("current_mode_update", currentModeId=event.mode)
+            self.updates.send("config_option_update", configOptions=self.config_options())
+        elif not isinstance(event, TurnChanged):
+            self.updates.publish(event)
+        elif self._client.abilities.extensions:
+            params = msgspec.to_builtins(extensions.TurnNotification(self.session.id, event.running))
+            self._client.wire.post({"jsonrpc": "2.0", "method": "_hermesd/turn", "params": params})
+
+    def announce_commands(self) -> None:
+        commands = [
+            {"name": c.name, "description": c.description, **({"input": {"hint": c.hint}} if c.hint else {})}
+            for c in COMMANDS.values()
+        ]
+        self.updates.send("available_commands_update", availableCommands=commands)
+
+    async def settings(self) -> Json:
+        try:
+            self._models = (await self.session.models(self.peer)).choices
+        except HermesError:
+            self._models = ()  # A session can be read without a model. A prompt will say what is missing.
+        modes = [{"id": mode, "name": _named(mode), "description": meaning} for mode, meaning in MODES.items()]
+        return {
+            "modes": {"currentModeId": self.session.history.mode, "availableModes": modes},
+            "configOptions": self.config_options(),
+        }
+
+    def config_options(self) -> list[Json]:
+        history = self.session.history
+        modes = [{"value": mode, "name": _named(mode), "description": meaning} for mode, meaning in MODES.items()]
+        options = [_select("mode", "mode", history.mode, modes)]
+        if models := list(dict.fromkeys(filter(None, (*self._models, history.model)))):
+            options.append(
+                _select("model", "model", history.model or models[0], [{"value": m, "name": m} for m in models])
+            )
+        efforts = [{"value": effort, "name": f"{_named(effort)} effort".replace("None", "No")} for effort in EFFORTS]
+        return [*options, _select("effort", "thought_level", self.session.effort, efforts)]
+
+    async def ask(self, request: Permission | Question) -> Reply:
+        try:
+            return await (self._permit(request) if isinstance(request, Permission) else self._question(request))
+        except Disconnected:
+            self._client.wire.give_up()
+            raise
+        except (RequestError, msgspec.ValidationError) as error:
+            logger.warning("A client's answer counts as a rejection: %s", error)
+            return Reply()
+
+    async def _permit(self, request: Permission) -> Reply:
+        params: Json = {
+            "sessionId": self.session.id,
+            "toolCall": call_fields(request.call_id, request.view)
+            | {"content": call_content(request.diffs, request.notes)},
+            "options": [
+                {"optionId": option.id, "name": option.name, "kind": option.kind} for option in request.options
+            ],
+        }
+        hunks = [extensions.Hunk(h.id, h.path, h.old_start, h.old_text, h.new_text) for h in request.hunks]
+        if meta := msgspec.to_builtins(extensions.PermissionMeta(hunks, request.advisory)):
+            params["_meta"] = {"hermesd": meta}
+        answer = msgspec.convert(await self._client.request("session/request_permission", params), _Answer)
+        extra = (answer.meta and answer.meta.hermesd) or extensions.PermissionReplyMeta()
+        accepted = None if extra.accepted_hunks is None else frozenset(extra.accepted_hunks)
+        return Reply(
+            answer.outcome.optionId if answer.outcome.outcome == "selected" else None, accepted, extra.feedback or ""
+        )
+
+    async def _question(self, question: Question) -> Reply:
+        if self._client.abilities.forms:
+            return await self._elicit(question)
+        if not question.choices:
+            return Reply()
+        choices = {f"choice-{number}": choice for number, choice in enumerate(question.choices, 1)}
+        options = (
+            *(Option(*pair, "allow_once") for pair in choices.items()),
+            Option("other", "Something else", "reject_once"),
+        )
+        reply = await self._permit(Permission(question.call_id, CallView(question.text), options, advisory=True))
+        return Reply(choices.get(reply.choice or ""), feedback=reply.feedback)
+
+    async def _elicit(self, question: Question) -> Reply:
+        fields: Json = {"answer": {"type": "string", "title": "Answer"}}
+        if question.choices:
+            fields["answer"]["enum"] = list(question.choices)
+            fields["other"] = {"type": "string", "title": "Something else, or a remark"}
+        form = {"type": "object", "properties": fields, "required": [] if question.choices else ["answer"]}
+        params = {
+            "sessionId": self.session.id,
+            "toolCallId": question.call_id,
+            "mode": "form",
+            "message": question.text,
+        }
+        answer = msgspec.convert(
+            await self._client.request("elicitation/create", {**params, "requestedSchema": form}), _Form
+        )
+        content = (answer.content or {}) if answer.action == "accept" else {}
+        return Reply(str(content.get("answer") or ""), feedback=str(content.get("other") or ""))
+
+
+class _Outcome(Struct):
+    outcome: str
+    optionId: str | None = None
+
+
+class _Meta(Struct):
+    hermesd: extensions.PermissionReplyMeta | None = None
+
+
+class _Answer(Struct, rename={"meta": "_meta"}):
+    outcome: _Outcome
+    meta: _Meta | None = None
+
+
+class _Form(Struct):
+    action: str
+    content: Json | None = None
+
+
+def _named(value: str) -> str:
+    return value.replace("-", " ").capitalize()
+
+
+def _select(name: str, category: str, current: str, options: list[Json]) -> Json:
+    return {
+        "id": name,
+        "name": _named(name),
+        "category": category,
+        "type": "select",
+        "currentValue": current,
+        "options": options,
+    }
+
+
+class _Buffers:
+    def __init__(self, client: Client, session: str) -> None:
+        self.agreed = client.agreed
+        self._client = client
+        self._session = session
+
+    async def read(self, path: Path) -> str | None:
+        if not self._client.abilities.read_files:
+            return None
+        try:
+            reply = await self._request("fs/read_text_file", path)
+        except (RequestError, Disconnected):
+            return None  # Editors refuse files that are new, or outside their project.
+        return reply["content"] if isinstance(reply, dict) and isinstance(reply.get("content"), str) else None
+
+    def can_write(self, path: Path) -> bool:
+        return self._client.abilities.write_files and self._client.wire.can_answer
+
+    async def write(self, path: Path, text: str, replacing: str | None) -> None:
+        try:
+            await self._request("fs/write_text_file", path, content=text)
+        except RequestError as error:
+            raise HermesError(f"The editor did not write {path}: {error}.") from None
+
+    async def _request(self, method: str, path: Path, **params: str) -> Any:
+        with anyio.move_on_after(_EDITOR_TIMEOUT_S):
+            return await self._client.request(method, {"sessionId": self._session, "path": str(path), **params})
+        raise HermesError(f"The editor did not answer {method} for {path} within {_EDITOR_TIMEOUT_S} s.")

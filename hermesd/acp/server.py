@@ -1,0 +1,241 @@
+"""Serves one ACP connection. Handlers only wait on sessions, so a cancelled handler cannot harm one."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+import pydantic
+from acp import RequestError, schema
+from acp.connection import Connection
+
+from hermesd import __version__
+from hermesd.acp import admin, extensions
+from hermesd.acp.attachment import Attachment, Client
+from hermesd.acp.content import parts_of
+from hermesd.acp.updates import Abilities
+from hermesd.acp.wire import Json, Wire
+from hermesd.agent import commands
+from hermesd.agent.directory import Directory
+from hermesd.agent.session import Session
+from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
+from hermesd.core.frontend import Peer
+from hermesd.store import sessions
+from hermesd.store.exchange import iso_time
+
+logger = logging.getLogger(__name__)
+
+# Zed drops updates for a session that it has not registered yet.
+_ANNOUNCE_AFTER_S = 0.2
+_CODES = {NoModel: -32000, NotFound: -32002, InvalidInput: -32602}
+_DEFAULTS: Json = {"mcpServers": []}
+
+
+async def serve(directory: Directory, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    await _Server(directory, peer, Wire(reader, writer)).run()
+
+
+class _Server:
+    def __init__(self, directory: Directory, peer: Peer, wire: Wire) -> None:
+        self._directory = directory
+        self._client = Client(peer, wire, Connection(self._handle, wire, listening=False))
+        self._attached: dict[str, Attachment] = {}
+        self._opening = asyncio.Lock()
+        self._closing = False
+        self._methods: dict[str, tuple[type[pydantic.BaseModel], Callable[[Any], Awaitable[Json]]]] = {
+            "initialize": (schema.InitializeRequest, self._initialize),
+            "authenticate": (schema.AuthenticateRequest, self._authenticate),
+            "session/new": (schema.NewSessionRequest, self._new),
+            "session/load": (schema.LoadSessionRequest, self._open),
+            "session/resume": (schema.ResumeSessionRequest, self._open),
+            "session/list": (schema.ListSessionsRequest, self._list),
+            "session/close": (schema.CloseSessionRequest, self._close),
+            "session/delete": (schema.DeleteSessionRequest, self._delete),
+            "session/prompt": (schema.PromptRequest, self._prompt),
+            "session/cancel": (schema.CancelNotification, self._cancel),
+            "session/set_mode": (schema.SetSessionModeRequest, self._set_mode),
+            "session/set_config_option": (schema.SetSessionConfigOptionSelectRequest, self._set_option),
+        }
+
+    async def run(self) -> None:
+        try:
+            await self._client.connection.main_loop()
+        finally:
+            self._closing = True
+            for attachment in self._attached.values():
+                attachment.session.detach(attachment)
+            await self._client.connection.close()
+            self._client.wire.can_answer = False
+
+    async def _handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
+        if is_notification and method != "session/cancel":
+            return None
+        if params is not None and not isinstance(params, dict):
+            raise RequestError(-32602, "params must be an object.")
+        try:
+            if method in admin.METHODS:
+                return await admin.METHODS[method](self._directory, params or {})
+            if method not in self._methods:
+                raise RequestError(-32601, f"hermesd has no method {method[:100]}.")
+            model, handler = self._methods[method]
+            given = {name: value for name, value in (params or {}).items() if value is not None}
+            return await handler(model.model_validate(_DEFAULTS | given))
+        except (pydantic.ValidationError, msgspec.ValidationError) as error:
+            raise RequestError(-32602, f"Invalid params for {method}: {_fault(error)}") from None
+        except HermesError as error:
+            raise RequestError(_CODES.get(type(error), -32603), str(error)) from None
+        except (RequestError, ConnectionError):
+            raise
+        except Exception as error:
+            logger.exception("%s failed", method)
+            raise RequestError(
+                -32603, f"Internal error ({type(error).__name__}). The daemon's log has details."
+            ) from None
+
+    async def _initialize(self, request: schema.InitializeRequest) -> Json:
+        offered = request.client_capabilities or schema.ClientCapabilities()
+        meta = offered.field_meta or {}
+        self._client.abilities = Abilities(
+            read_files=bool(offered.fs and offered.fs.read_text_file),
+            write_files=bool(offered.fs and offered.fs.write_text_file),
+            forms=bool(offered.elicitation and offered.elicitation.form),
+            notices=bool(offered.session and offered.session.notices),
+            terminal_output=bool(meta.get("terminal_output")),
+            extensions="hermesd" in meta,
+        )
+        ours = extensions.AgentCapabilities(hunks=True, methods=[], notifications=["_hermesd/turn"])
+        return {
+            "protocolVersion": 1,
+            "agentInfo": {"name": "hermesd", "title": "hermesd", "version": __version__},
+            "agentCapabilities": {
+                "loadSession": True,
+                "promptCapabilities": {"image": True, "embeddedContext": True},
+                "sessionCapabilities": {
+                    name: {} for name in ("list", "resume", "close", "delete", "additionalDirectories")
+                },
+                "_meta": {"hermesd": msgspec.to_builtins(ours)},
+            },
+            "authMethods": self._auth_methods(
+                bool(offered.auth and offered.auth.terminal), bool(meta.get("terminal-auth"))
+            ),
+        }
+
+    def _auth_methods(self, standard: bool, older: bool) -> list[Json]:
+        method: Json = {"id": "setup", "name": "Set up a model", "description": "Run `hermesd setup` in a terminal"}
+        env = {"HERMESD_HOME": str(self._directory.services.home)}
+        if standard:
+            method |= {"type": "terminal", "args": ["setup"], "env": env}
+        if older:
+            command = {"command": sys.executable, "args": ["-P", "-m", "hermesd", "setup"], "env": env}
+            method["_meta"] = {"terminal-auth": {**command, "label": "hermesd setup"}}
+        return [method]
+
+    async def _authenticate(self, request: schema.AuthenticateRequest) -> Json:
+        if request.method_id != "setup":
+            raise InvalidInput("The only authentication method is `setup`.")
+        await self._directory.check_model(self._client.peer)
+        return {}
+
+    async def _new(self, request: schema.NewSessionRequest) -> Json:
+        session = await self._directory.create(self._client.peer, request.cwd, request.additional_directories or ())
+        return {"sessionId": session.id, **await self._attach(session, request, replay=False)}
+
+    async def _open(self, request: schema.LoadSessionRequest | schema.ResumeSessionRequest) -> Json:
+        async with self._opening:
+            session = await self._directory.open(request.session_id, request.cwd, request.additional_directories or ())
+            return await self._attach(session, request, replay=isinstance(request, schema.LoadSessionRequest))
+
+    async def _attach(self, session: Session, request: Any, *, replay: bool) -> Json:
+        attachment = self._attached.get(session.id)
+        if attachment is None or attachment.session is not session:
+            attachment = self._attached[session.id] = Attachment(self._client, session)
+        if request.mcp_servers:
+            session.notices.append("This version does not connect to MCP servers, so the editor's were not started.")
+        settings = await attachment.settings()
+        try:
+            await session.attach(attachment, self._client.wire.pace if replay else None)
+        except BaseException:
+            del self._attached[session.id]
+            raise
+        asyncio.get_running_loop().call_later(_ANNOUNCE_AFTER_S, attachment.announce_commands)
+        return settings
+
+    async def _list(self, request: schema.ListSessionsRequest) -> Json:
+        if request.cwd and not os.path.isabs(request.cwd):
+            raise InvalidInput("cwd must be an absolute path.")
+        cwd = os.path.realpath(request.cwd) if request.cwd else None
+        infos, cursor = await sessions.page(self._directory.services.database, cwd, request.cursor)
+        rows = []
+        for info in infos:
+            row: Json = {"sessionId": info.id, "cwd": request.cwd or info.cwd, "title": info.title}
+            row |= {"updatedAt": iso_time(info.updated_at), "additionalDirectories": info.directories}
+            if (live := self._directory.live.get(info.id)) and live.busy:
+                row["_meta"] = {"hermesd": extensions.SessionMeta(running=True, waiting=live.audience.waiting)}
+            rows.append(row)
+        return {"sessions": rows, **({"nextCursor": cursor} if cursor else {})}
+
+    async def _close(self, request: schema.CloseSessionRequest) -> Json:
+        attachment = await self._attachment(request.session_id)
+        session = attachment.session
+        # Another editor that is following the session keeps it going.
+        if session.audience.frontends == [attachment]:
+            await session.close()
+        session.detach(attachment)
+        self._attached.pop(session.id, None)
+        return {}
+
+    async def _delete(self, request: schema.DeleteSessionRequest) -> Json:
+        await self._directory.delete(request.session_id)
+        self._attached.pop(request.session_id, None)
+        return {}
+
+    async def _prompt(self, request: schema.PromptRequest) -> Json:
+        attachment = await self._attachment(request.session_id)
+        if not attachment.prompted:
+            attachment.prompted = True
+            attachment.announce_commands()
+        try:
+            return {"stopReason": await commands.submit(attachment.session, attachment, parts_of(request.prompt))}
+        except asyncio.CancelledError:
+            if not self._closing:  # A disconnect only detaches; this is $/cancel_request.
+                attachment.session.cancel()
+                await attachment.session.idle()
+            raise
+
+    async def _cancel(self, request: schema.CancelNotification) -> Json:
+        with contextlib.suppress(NotFound):
+            (await self._attachment(request.session_id)).session.cancel()
+        return {}
+
+    async def _set_mode(self, request: schema.SetSessionModeRequest) -> Json:
+        attachment = await self._attachment(request.session_id)
+        await attachment.session.configure(attachment.peer, "mode", request.mode_id)
+        return {}
+
+    async def _set_option(self, request: schema.SetSessionConfigOptionSelectRequest) -> Json:
+        attachment = await self._attachment(request.session_id)
+        await attachment.session.configure(attachment.peer, request.config_id, request.value)
+        return {"configOptions": attachment.config_options()}
+
+    async def _attachment(self, session: str) -> Attachment:
+        # A script may send a prompt right behind the request that opens its session.
+        if (
+            session not in self._attached
+            or self._attached[session] not in self._attached[session].session.audience.frontends
+        ):
+            async with self._opening:
+                pass
+        attachment = self._attached.get(session)
+        if attachment is None or self._directory.live.get(session) is not attachment.session:
+            raise NotFound(f"The session {session[:80]} is not open here. Load or resume it first, or start a new one.")
+        return attachment
+
+
+def _fault(error: pydantic.ValidationError | msgspec.ValidationError) -> str:
+    if isinstance(error, msgspec.ValidationError):
+        return str(error)
+    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:3])[:500]

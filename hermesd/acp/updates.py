@@ -1,0 +1,126 @@
+"""Turns one session's events into one client's `session/update` notifications."""
+
+from msgspec import Struct
+
+from hermesd.acp.content import block_of, call_content
+from hermesd.acp.wire import Json, Wire
+from hermesd.core.entries import CallEnded, CallView, Commanded, Noticed, Planned, Prompted, Text
+from hermesd.core.events import (
+    CallAllowed,
+    CallStarted,
+    Event,
+    OutputStreamed,
+    TextStreamed,
+    TitleChanged,
+    UsageChanged,
+)
+from hermesd.core.text import clip, fenced
+
+_SHOWN_CHARS = 8000
+
+
+class Abilities(Struct, frozen=True):
+    """What the client said that it can do."""
+
+    read_files: bool = False
+    write_files: bool = False
+    forms: bool = False
+    notices: bool = False
+    terminal_output: bool = False  # Zed's display-only terminals
+    extensions: bool = False
+
+
+def call_fields(call_id: str, view: CallView) -> Json:
+    fields: Json = {"toolCallId": call_id, "title": view.title, "kind": view.kind}
+    if view.locations:
+        fields["locations"] = [{"path": x.path, **({"line": x.line} if x.line else {})} for x in view.locations]
+    if view.command:
+        fields["rawInput"] = {"command": view.command}
+    return fields
+
+
+class Updates:
+    def __init__(self, wire: Wire, session: str, abilities: Abilities) -> None:
+        self._wire = wire
+        self._session = session
+        self._abilities = abilities
+        self._output: dict[str, str] = {}  # for each open call, the end of its output
+        self._terminals: set[str] = set()
+        self._mid_message = False
+
+    def send(self, kind: str, /, **fields: object) -> None:
+        self._wire.update(self._session, {"sessionUpdate": kind, **fields})
+
+    def publish(self, event: Event) -> None:
+        match event:
+            case TextStreamed(text, thought):
+                self._mid_message = self._mid_message or not thought
+                self._wire.stream(self._session, "agent_thought_chunk" if thought else "agent_message_chunk", text)
+            case CallStarted():
+                self._start(event)
+            case CallAllowed(call_id):
+                # A permission request replaces the call's content, so the terminal is put back.
+                content = {"content": _terminal(call_id)} if call_id in self._terminals else {}
+                self.send("tool_call_update", toolCallId=call_id, status="in_progress", **content)
+            case OutputStreamed(call_id, text) if call_id in self._output:
+                self._show_output(call_id, text)
+            case CallEnded():
+                self._end(event)
+            case Prompted(parts):
+                self._mid_message = False
+                for part in parts:
+                    self.send("user_message_chunk", content=block_of(part))
+            case Commanded(command, reply):
+                self.publish(Prompted((Text(command),) if command else ()))
+                self.publish(TextStreamed(reply))
+            case Noticed(text) if self._abilities.notices:
+                self.send("notice", severity="warning", title=text)
+            case Noticed(text):
+                lead, self._mid_message = "\n\n" if self._mid_message else "", False
+                self._wire.stream(self._session, "agent_message_chunk", f"{lead}> **hermesd:** {text}\n\n")
+            case Planned(todos):
+                shown = [todo for todo in todos if todo.status != "cancelled"]
+                self.send(
+                    "plan", entries=[{"content": t.content, "status": t.status, "priority": "medium"} for t in shown]
+                )
+            case TitleChanged(title):
+                self.send("session_info_update", title=title)
+            case UsageChanged(used, size, cost_usd):
+                cost = {} if cost_usd is None else {"cost": {"amount": cost_usd, "currency": "USD"}}
+                self.send("usage_update", used=used, size=size, **cost)
+
+    def _start(self, event: CallStarted) -> None:
+        fields = call_fields(event.call_id, event.view)
+        self._output[event.call_id], self._mid_message = "", False
+        if event.view.command and self._abilities.terminal_output:
+            self._terminals.add(event.call_id)
+            fields |= {"content": _terminal(event.call_id), "_meta": {"terminal_info": {"terminal_id": event.call_id}}}
+        self.send("tool_call", **fields, status="pending")
+
+    def _show_output(self, call_id: str, text: str) -> None:
+        tail = self._output[call_id] = (self._output[call_id] + text)[-_SHOWN_CHARS:]
+        if call_id in self._terminals:
+            meta = {"terminal_output": {"terminal_id": call_id, "data": text.replace("\n", "\r\n")}}
+            self.send("tool_call_update", toolCallId=call_id, _meta=meta)
+        else:
+            self.send("tool_call_update", toolCallId=call_id, content=call_content((), [fenced(tail)]))
+
+    def _end(self, event: CallEnded) -> None:
+        call_id, view = event.call_id, event.view
+        text = clip(event.text, _SHOWN_CHARS)
+        verbatim = view.command or (event.ok and view.kind in ("read", "search"))
+        fields = call_fields(call_id, view) | {"status": "completed" if event.ok else "failed"}
+        fields["content"] = call_content(event.diffs, [fenced(text) if verbatim and text else text])
+        if call_id in self._terminals:
+            if event.exit_code is None:  # The last line says why it has none.
+                self._show_output(call_id, event.text.rpartition("\n")[2])
+            self._terminals.remove(call_id)
+            code = event.exit_code if event.exit_code is not None and event.exit_code >= 0 else int(not event.ok)
+            fields["content"] = [*_terminal(call_id), *call_content(event.diffs, ())]
+            fields["_meta"] = {"terminal_exit": {"terminal_id": call_id, "exit_code": code}}
+        started, self._mid_message = self._output.pop(call_id, None) is not None, False
+        self.send("tool_call_update" if started else "tool_call", **fields)
+
+
+def _terminal(call_id: str) -> list[Json]:
+    return [{"type": "terminal", "terminalId": call_id}]

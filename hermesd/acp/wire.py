@@ -1,0 +1,173 @@
+"""One connection's lines of JSON: bounded both ways, and tolerant of anything that a client may send."""
+
+import asyncio
+import json
+import logging
+import re
+from typing import Any
+
+import msgspec
+from anyio import to_thread
+
+from hermesd.core.text import parse_json, scrub
+from hermesd.relay.handshake import GOODBYE, MAX_BACKLOG_BYTES, MAX_MESSAGE_BYTES
+
+logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_BATCH_MESSAGES = 100
+_EDGE_BYTES = 400
+_INLINE_PARSE_BYTES = 1024 * 1024
+_ID = rb'"id"\s*:\s*(0|-?[1-9]\d{0,17}|"[\w.-]{1,100}")\s*'
+_LEADING_ID = re.compile(rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*' + _ID + rb"[,}]")
+_TRAILING_ID = re.compile(_ID + rb'(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
+
+
+class _Oversized(bytes):
+    """The two ends of a line that was too long to keep."""
+
+
+class Wire:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.can_answer = True  # False once the client's input has ended
+        self._reader = reader
+        self._writer = writer
+        self._waiting: list[Json] = []
+        self._chunk: tuple[str, Json, list[str]] | None = None  # the last waiting message, if more text can join it
+        self._unanswered = 0
+        self._asked: set[object] = set()
+        self._finished = asyncio.Event()
+
+    def post(self, message: Json) -> None:
+        """Queue a message. All that is queued in one pass of the event loop goes out in one write."""
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._seal()
+        self._waiting.append(message)
+
+    def update(self, session: str, update: Json) -> None:
+        self.post({"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": session, "update": update}})
+
+    def stream(self, session: str, kind: str, text: str) -> None:
+        """Text joins the chunk before it, if that has not gone out yet."""
+        if self._chunk and self._chunk[0] == session + kind:
+            self._chunk[2].append(text)
+            return
+        content = {"type": "text"}
+        self.update(session, {"sessionUpdate": kind, "content": content})
+        self._chunk = session + kind, content, [text]
+
+    async def pace(self) -> None:
+        """Wait until the client has read most of what it was sent."""
+        if len(self._waiting) >= _BATCH_MESSAGES or self._writer.transport.get_write_buffer_size():
+            await asyncio.sleep(0)
+        await self._writer.drain()
+
+    def give_up(self) -> None:
+        """An answer is needed from a client that can no longer give one."""
+        self._finished.set()
+
+    async def send(self, message: Json) -> None:
+        self.post(message)
+        if "method" not in message:
+            self._unanswered -= 1
+            if not self.can_answer and self._unanswered <= 0:
+                self._finished.set()
+        elif "id" in message:
+            self._asked.add(message["id"])
+        elif message["method"] == "$/cancel_request":
+            self._asked.discard(message["params"]["requestId"])
+        self._flush()
+
+    async def receive(self) -> Json | None:
+        while (line := await self._line()) is not None:
+            if message := await self._decode(line):
+                if "method" not in message:
+                    self._asked.discard(message["id"])
+                elif "id" in message:
+                    self._unanswered += 1
+                return message
+        # The client may still be reading, as in `echo REQUEST | hermesd --stdio`.
+        self.can_answer = False
+        if self._unanswered > 0 and not self._asked and not self._writer.is_closing():
+            await self._finished.wait()
+        return None
+
+    async def close(self) -> None:
+        self._flush()
+        if not self.can_answer and not self._writer.is_closing():
+            self._writer.write(GOODBYE)
+        self._writer.close()
+
+    def _seal(self) -> None:
+        if self._chunk:
+            self._chunk[1]["text"] = "".join(self._chunk[2])
+            self._chunk = None
+
+    def _flush(self) -> None:
+        self._seal()
+        waiting, self._waiting = self._waiting, []
+        if self._writer.transport.get_write_buffer_size() > MAX_BACKLOG_BYTES:
+            logger.warning("Dropping a client that has stopped reading")
+            self._writer.transport.abort()
+        if waiting and not self._writer.is_closing():
+            self._writer.write(b"".join(map(_encode, waiting)))
+        if self._writer.is_closing():
+            self._finished.set()
+
+    async def _line(self) -> bytes | None:
+        head, tail = b"", b""
+        while True:
+            try:
+                line = await self._reader.readuntil(b"\n")
+            except asyncio.LimitOverrunError as error:
+                skipped = await self._reader.readexactly(error.consumed)
+                head, tail = head or skipped[:_EDGE_BYTES], (tail + skipped[-_EDGE_BYTES:])[-_EDGE_BYTES:]
+                continue
+            except asyncio.IncompleteReadError as error:
+                line = error.partial
+            except OSError:
+                return None
+            return _Oversized(head + tail + line[-_EDGE_BYTES:]) if head else line or None
+
+    async def _decode(self, line: bytes) -> Json | None:
+        if isinstance(line, _Oversized):
+            return self._refuse(-32600, f"The message is over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB.", line)
+        if line.isspace():
+            return None
+        try:
+            message = (
+                parse_json(line) if len(line) < _INLINE_PARSE_BYTES else await to_thread.run_sync(parse_json, line)
+            )
+        except ValueError as error:
+            whole = line.rstrip().endswith(b"}")
+            return self._refuse(-32700, f"The message is not JSON: {str(error)[:200]}", line if whole else b"")
+        if not isinstance(message, dict):
+            return self._refuse(-32600, "A message must be one JSON object. Batches are not supported.", b"")
+        valid_id = type(message.get("id")) in (int, str, type(None))
+        if valid_id and isinstance(message.get("method"), str):
+            return message
+        if valid_id and "id" in message and "method" not in message and message.keys() & {"result", "error"}:
+            return message if isinstance(message.get("error", {}), dict) else {**message, "error": {}}
+        return self._refuse(-32600, "A request needs a method, and an id that is a string or an integer.", line)
+
+    def _refuse(self, code: int, reason: str, line: bytes) -> Json | None:
+        """Uses the message's own id where that can be made out, so that neither side waits for ever."""
+        found = _LEADING_ID.match(line) or _TRAILING_ID.search(line[-_EDGE_BYTES:])
+        error = {
+            "jsonrpc": "2.0",
+            "id": parse_json(found[1]) if found else None,
+            "error": {"code": code, "message": reason},
+        }
+        if error["id"] in self._asked and b'"method"' not in line[:_EDGE_BYTES]:
+            return error  # It was the answer to a request of ours, which now fails.
+        self.post(error)
+        return None
+
+
+def _encode(message: Json) -> bytes:
+    try:
+        return msgspec.json.encode(message) + b"\n"
+    except UnicodeEncodeError:  # A file name that is not Unicode, say.
+        return scrub(json.dumps(message, ensure_ascii=False, separators=(",", ":"))).encode() + b"\n"

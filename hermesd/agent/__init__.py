@@ -1,0 +1,1 @@
+"""Sessions, the turn loop, review, undo and compaction. Knows no wire protocol."""

@@ -1,0 +1,120 @@
+"""Puts the gate's questions to the user, and records what they grant."""
+
+import secrets
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hermesd.core.entries import CallEnded, CallView
+from hermesd.core.errors import HermesError
+from hermesd.core.events import CallStarted
+from hermesd.core.frontend import Option, Permission, Reply
+from hermesd.core.suspicion import unhidden
+from hermesd.core.text import fenced, one_line
+from hermesd.languages.detection import ServerSpec
+from hermesd.policy import gate
+from hermesd.policy.gate import Acts, Effect, Reads, Runs, Verdict
+from hermesd.store import grants
+from hermesd.store.grants import Grant
+
+if TYPE_CHECKING:
+    from hermesd.agent.turn import Turn
+
+ALLOW = Option("allow", "Allow", "allow_once")
+REJECT = Option("reject", "Reject", "reject_once")
+_ALWAYS = "allow-always"
+_NEVER = Option("reject-always", "Never in this project", "reject_always")
+
+
+async def judge(turn: "Turn", effect: Effect) -> Verdict:
+    """Raises if the call is refused outright."""
+    verdict = gate.judge(effect, turn.history.mode, turn.territory, ())
+    if verdict.offer:
+        verdict = gate.judge(
+            effect, turn.history.mode, turn.territory, await grants.of_project(turn.database, turn.project)
+        )
+    if verdict.action == "refuse":
+        raise HermesError(verdict.reason)
+    return verdict
+
+
+async def authorise(turn: "Turn", call_id: str, view: CallView, effect: Reads | Runs | Acts) -> str:
+    """Returns the user's remark, if any. Raises unless the call may run."""
+    if (await judge(turn, effect)).action == "run":
+        return ""
+    async with turn.asking:
+        # The answer to the request before this one may have covered it.
+        if (verdict := await judge(turn, effect)).action == "run":
+            return ""
+        notes = [verdict.reason]
+        if isinstance(effect, Runs):
+            notes = [
+                fenced(unhidden(effect.command), "sh"),
+                f"In {effect.cwd}" if effect.cwd != turn.cwd else None,
+                *notes,
+            ]
+        elif isinstance(effect, Acts):
+            notes = [fenced(unhidden(effect.description)), *notes]
+        if verdict.offer and len(", ".join(grant.subject for grant in verdict.offer)) > 60:
+            notes.append(f"Always would allow:\n{fenced(chr(10).join(grant.subject for grant in verdict.offer))}")
+        options = (ALLOW, *always(verdict.offer), REJECT)
+        reply = await turn.ask(Permission(call_id, view, options, notes=tuple(filter(None, notes))))
+        if not await accepted(turn, reply, verdict.offer):
+            raise HermesError(f"The user rejected this call, so it did not run.{remark(reply.feedback)}")
+    await judge(turn, effect)  # The user may have switched to plan mode meanwhile.
+    return remark(reply.feedback)
+
+
+def always(offer: Sequence[Grant]) -> tuple[Option, ...]:
+    if not offer:
+        return ()
+    what = "edits" if offer[0] == gate.EDITS else one_line(", ".join(f"`{grant.subject}`" for grant in offer), 70)
+    return (Option(_ALWAYS, f"Always allow {what} in this project", "allow_always"),)
+
+
+async def accepted(turn: "Turn", reply: Reply, offer: Sequence[Grant]) -> bool:
+    """An option that was not offered counts as a rejection."""
+    if reply.choice == _ALWAYS and offer:
+        await grants.add(turn.database, turn.project, offer)
+        return True
+    return reply.choice == ALLOW.id
+
+
+def remark(feedback: str) -> str:
+    return f"\nThe user says: {feedback}" if feedback else ""
+
+
+async def allows_server(turn: "Turn", spec: ServerSpec) -> bool:
+    """A language server may run the project's own code, so one that was merely detected asks once per project."""
+    command = shlex.join(spec.command)
+    yes, no = Grant("language-server", command), Grant("no-language-server", command)
+
+    async def decided() -> bool | None:
+        held = await grants.of_project(turn.database, turn.project)
+        if no in held or command in turn.session.declined_servers:
+            return False
+        return True if yes in held or turn.history.mode == "auto" else None
+
+    if (known := await decided()) is not None:
+        return known
+    async with turn.asking:
+        if (known := await decided()) is not None:
+            return known
+        call_id, view, allowed = f"server-{secrets.token_hex(6)}", CallView(f"Check edits with {spec.name}"), False
+        options = (
+            Option(_ALWAYS, "Use it in this project", "allow_always"),
+            Option(REJECT.id, "Not now", REJECT.kind),
+            _NEVER,
+        )
+        note = f"`{command}` can find problems in an edit before you approve it. It may run this project's code."
+        turn.publish(CallStarted(call_id, view))
+        try:
+            reply = await turn.ask(Permission(call_id, view, options, notes=(note,), advisory=True))
+            allowed = reply.choice == _ALWAYS
+            if allowed or reply.choice == _NEVER.id:
+                await grants.add(turn.database, turn.project, [yes if allowed else no])
+            else:
+                turn.session.declined_servers.add(command)
+        finally:
+            turn.publish(CallEnded(call_id, allowed, "In use." if allowed else "Not used.", view))
+    return allowed

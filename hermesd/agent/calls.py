@@ -1,0 +1,160 @@
+"""Runs one step's tool calls: together where they cannot interfere, each through the gate, each to one final status."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+from msgspec import Struct, structs
+
+from hermesd.agent import approval, review
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import CallEnded, CallView, ToolCall
+from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.events import CallAllowed, CallStarted
+from hermesd.core.text import clip, one_line, scrub
+from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs
+from hermesd.tools.tool import Call, Outcome, Tool
+from hermesd.workspace.matching import Mismatch
+from hermesd.workspace.proposal import Proposal
+
+logger = logging.getLogger(__name__)
+
+MAX_PARALLEL = 8
+_CANCELLED = Outcome("The user cancelled the turn before this call finished.", ok=False)
+
+
+class Step(Struct):
+    """One call on its way."""
+
+    request: ToolCall
+    call: Call
+    view: CallView
+    tool: Tool | None = None
+    outcome: Outcome | None = None
+    ended: CallEnded | None = None
+
+
+async def run_calls(
+    turn: Turn, requests: Sequence[ToolCall], limit_chars: int, refusal: str | None = None
+) -> list[Step]:
+    """With a refusal, that is every call's result and none runs."""
+    steps = [_announce(turn, request, limit_chars, refusal) for request in requests]
+    try:
+        if len(steps) == 1:
+            await _run(turn, steps[0])
+        else:
+            await _run_together(turn, steps)
+    finally:
+        for step in steps:
+            if step.ended is None:
+                with contextlib.suppress(StorageError):
+                    await _end(turn, step, step.call.interrupted or _CANCELLED)
+    return steps
+
+
+def _announce(turn: Turn, request: ToolCall, limit_chars: int, refusal: str | None) -> Step:
+    step = Step(request, Call(request.id, turn, limit_chars), CallView(one_line(request.name, 80) or "Unnamed tool"))
+    try:
+        if refusal:
+            raise HermesError(refusal)
+        tool = turn.tools.parse(request)
+        step.view, step.tool = tool.view(turn.cwd), tool
+    except HermesError as error:
+        step.outcome = Outcome(str(error), ok=False)
+    turn.publish(CallStarted(request.id, step.view))
+    return step
+
+
+async def _run_together(turn: Turn, steps: list[Step]) -> None:
+    slots = asyncio.Semaphore(MAX_PARALLEL)
+    earlier: list[tuple[Effect, asyncio.Event]] = []
+
+    async def run(step: Step, after: list[asyncio.Event], done: asyncio.Event) -> None:
+        for event in after:
+            await event.wait()
+        async with slots:
+            await _run(turn, step)
+        done.set()
+
+    async with anyio.create_task_group() as group:
+        for step in steps:
+            # This only orders the calls. The gate looks again, once the earlier ones have had their effects.
+            effect: Effect = Acts("")
+            with contextlib.suppress(HermesError):
+                effect = Reads() if step.tool is None else effect if step.tool.alone else await step.tool.effect(turn)
+            done = asyncio.Event()
+            group.start_soon(run, step, [event for other, event in earlier if _interfere(other, effect)], done)
+            earlier.append((effect, done))
+
+
+def _interfere(first: Effect, second: Effect) -> bool:
+    if only_reads(first) and only_reads(second):
+        return False
+    if not (isinstance(first, Reads | Edits) and isinstance(second, Reads | Edits) and first.paths and second.paths):
+        return True
+    ours, theirs = ([Path(os.path.realpath(path)) for path in effect.paths] for effect in (first, second))
+    return any(a.is_relative_to(b) or b.is_relative_to(a) or _same_file(a, b) for a in ours for b in theirs)
+
+
+def _same_file(a: Path, b: Path) -> bool:
+    try:
+        return a.samefile(b)
+    except OSError:
+        return False
+
+
+def only_reads(effect: Effect) -> bool:
+    return isinstance(effect, Reads) or (isinstance(effect, Runs) and effect.analysis.read_only)
+
+
+async def _run(turn: Turn, step: Step) -> None:
+    try:
+        outcome = step.outcome or await _dispatch(turn, step)
+    except HermesError as error:
+        outcome = Outcome(str(error), ok=False)
+    except Exception as error:
+        logger.exception("The tool %s failed", step.request.name)
+        outcome = Outcome(f"The tool failed unexpectedly: {type(error).__name__}: {error}", ok=False)
+    await _end(turn, step, outcome)
+
+
+async def _dispatch(turn: Turn, step: Step) -> Outcome:
+    assert step.tool
+    call, remark = step.call, ""
+    effect = call.effect = await step.tool.effect(turn)
+    if isinstance(effect, Edits):
+        result = await _propose(turn, step.tool, call, effect)
+    else:
+        remark = await approval.authorise(turn, call.id, step.view, effect)
+        turn.publish(CallAllowed(call.id))
+        result = await step.tool.run(call)
+    if isinstance(result, Proposal):
+        return await review.review(turn, call, step.view, result)
+    return structs.replace(result, text=result.text + remark) if remark else result
+
+
+async def _propose(turn: Turn, tool: Tool, call: Call, effect: Edits) -> Outcome | Proposal:
+    """An edit is approved as a finished proposal, so building it must not show the model a protected file."""
+    verdict = await approval.judge(turn, effect)
+    try:
+        return await tool.run(call)
+    except Mismatch:
+        if verdict.reason:
+            raise HermesError(f"The edit does not fit the file. Read it first. {verdict.reason}") from None
+        raise
+
+
+async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
+    text = clip(scrub(outcome.text), step.call.limit_chars + 1000)
+    step.ended = CallEnded(
+        step.call.id, outcome.ok, text, step.view, outcome.images, outcome.diffs, outcome.exit_code, outcome.seen
+    )
+    try:
+        await turn.commit(step.ended)
+    except StorageError:
+        turn.publish(step.ended)  # The editor must not be left with a call that never ends.
+        raise

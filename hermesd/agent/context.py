@@ -1,0 +1,98 @@
+"""The messages that the model is sent, derived from the log, and an estimate of their size."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import structs
+
+from hermesd.agent.history import History
+from hermesd.core.entries import Answered, CallEnded, CallView, Compacted, Image, Message, Noted, Prompted, Text
+from hermesd.providers.exchange import ToolSpec
+
+_TRIMMED_CHARS = 200
+_IMAGE_TOKENS = 1600
+_MESSAGE_TOKENS = 12
+_NO_VIEW = CallView("")
+UNKNOWN_OUTCOME = (
+    "Outcome unknown: hermesd stopped before this call finished. It was not run again. "
+    "Check what it did before you repeat it."
+)
+
+Placed = tuple[int, Message]  # with its position in the log
+
+
+def note(text: str) -> Prompted:
+    return Prompted((Text(f'<note from="hermesd">\n{text}\n</note>'),))
+
+
+def placed(history: History, compaction: Compacted) -> list[Placed]:
+    """Every call is followed by its result, in the order of the calls, whatever order they finished in."""
+    result: list[Placed] = [(n, entry) for n in compaction.pinned if isinstance(entry := history.entries[n], Prompted)]
+    if compaction.summary:
+        preface = "This summary stands for earlier messages. It is a record, not a new request."
+        result.append((-1, note(f"{preface}\n\n{compaction.summary}")))
+    rewritten_before = history.compacted_at if compaction is history.compaction else len(history.entries)
+    slots: dict[str, int] = {}
+    for position, entry in history.branch(compaction.keep_from):
+        if isinstance(entry, CallEnded):
+            if (slot := slots.pop(entry.call_id, None)) is not None:
+                result[slot] = position, _trimmed(entry) if position < compaction.trim_before else entry
+        elif isinstance(entry, Answered) and (entry.text or entry.calls):
+            # Claude's thinking is signed together with everything before it, which compaction has changed.
+            stale = position < rewritten_before and entry.api in ("anthropic", "bedrock")
+            result.append((position, structs.replace(entry, opaque=None) if stale else entry))
+            for call in entry.calls:
+                slots[call.id] = len(result)
+                result.append((position, CallEnded(call.id, False, UNKNOWN_OUTCOME, _NO_VIEW)))
+        elif isinstance(entry, Prompted | Noted):
+            result.append((position, entry if isinstance(entry, Prompted) else note(entry.text)))
+    return result
+
+
+def messages(history: History) -> list[Message]:
+    return [message for _, message in placed(history, history.compaction)]
+
+
+def _trimmed(result: CallEnded) -> CallEnded:
+    if len(result.text) <= 2 * _TRIMMED_CHARS and not result.images:
+        return result
+    text = f"{result.text[:_TRIMMED_CHARS]}\n[The rest of this old result was dropped to save room.]"
+    return structs.replace(result, text=text, images=())
+
+
+def text_tokens(text: str) -> int:
+    return len(text) // 4 if text.isascii() else len(text.encode()) * 2 // 7
+
+
+def message_tokens(message: Message) -> int:
+    if isinstance(message, CallEnded):
+        return _MESSAGE_TOKENS + text_tokens(message.text) + _IMAGE_TOKENS * len(message.images)
+    if isinstance(message, Prompted):
+        parts = (_IMAGE_TOKENS if isinstance(part, Image) else text_tokens(part.text or "") for part in message.parts)
+        return _MESSAGE_TOKENS + sum(parts)
+    tokens = _MESSAGE_TOKENS + text_tokens(message.text) + (text_tokens(message.thought) if message.opaque else 0)
+    for call in message.calls:
+        tokens += 2 * _MESSAGE_TOKENS + text_tokens(call.arguments)
+    return tokens
+
+
+class Meter:
+    """Estimates a request's tokens, corrected by what the provider counted for the last one."""
+
+    def __init__(self) -> None:
+        self._scale = 1.2  # Code has more tokens to the character than prose.
+        self._fixed = 0
+
+    def set_fixed(self, system: str, tools: Sequence[ToolSpec]) -> None:
+        self._fixed = text_tokens(system) + len(msgspec.json.encode(tools)) // 4
+
+    def of(self, messages: Iterable[Message]) -> int:
+        return round(self._scale * sum(map(message_tokens, messages)))
+
+    def request(self, messages: Iterable[Message]) -> int:
+        return round(self._scale * self._fixed) + self.of(messages)
+
+    def correct(self, estimated: int, counted: int) -> None:
+        # Bounded, since some servers count only the tokens that they had not cached.
+        if estimated and counted:
+            self._scale = min(max(self._scale * counted / estimated, 0.9), 3)

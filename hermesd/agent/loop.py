@@ -1,0 +1,103 @@
+"""The turn loop: think, run the calls, and again, until the model has no more calls or a limit is reached."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from anyio import to_thread
+
+from hermesd.agent import instructions, opening, prompt
+from hermesd.agent.calls import Step, only_reads, run_calls
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import Noted, Part
+from hermesd.core.events import StopReason
+from hermesd.policy.gate import Edits, Reads, Runs
+
+MAX_STEPS = 90
+MAX_REPEATS = 4
+_REASONS: dict[str, StopReason] = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}
+_CUT_OFF = "The reply reached the output limit, so this call may be incomplete and did not run. Send less at a time."
+_REPEATING = "The same call has failed in the same way twice. Do something else, or tell the user what is in the way."
+
+
+async def converse(turn: Turn, parts: Sequence[Part]) -> StopReason:
+    thinker = await opening.open_turn(turn, parts)
+    repeats, budget = _Repeats(), _Budget(turn)
+    for number in range(MAX_STEPS):
+        completion = await thinker.think()
+        answer = completion.answer
+        if not answer.calls:
+            if not answer.text.strip() and completion.finish == "stop" and number == 0:
+                await turn.notify(f"{answer.model} gave an empty reply.")
+            return _REASONS[completion.finish]
+        refusal = None if completion.finish == "stop" else _CUT_OFF
+        steps = await run_calls(turn, answer.calls, thinker.result_limit_chars(len(answer.calls)), refusal)
+        await _add_folder_instructions(turn, steps)
+        worst = repeats.count(steps)
+        if worst >= MAX_REPEATS:
+            await turn.notify(f"Stopped: the model repeated the same failing call {worst} times.")
+            return "max_turn_requests"
+        if worst == 2:
+            await turn.commit(Noted(_REPEATING))
+        if await budget.is_spent():
+            return "max_turn_requests"
+    await turn.commit(Noted(prompt.STEP_LIMIT))
+    await thinker.think(closing=True)
+    return "max_turn_requests"
+
+
+class _Repeats:
+    def __init__(self) -> None:
+        self._failures: Counter[tuple[str, str, str]] = Counter()
+
+    def count(self, steps: list[Step]) -> int:
+        """How often the most repeated of this step's failures has now happened, with nothing changed between."""
+        if any(step.ended and step.ended.ok and not only_reads(step.call.effect) for step in steps):
+            self._failures.clear()
+        failed = {
+            (step.request.name, repr(step.tool or step.request.arguments), step.ended.text if step.view.command else "")
+            for step in steps
+            if step.ended and not step.ended.ok
+        }
+        self._failures.update(failed)
+        return max((self._failures[key] for key in failed), default=0)
+
+
+class _Budget:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._start_usd = turn.history.spent.cost_usd or 0
+        self._unpriced = turn.history.unpriced_calls
+
+    async def is_spent(self) -> bool:
+        history, limit = self._turn.history, self._turn.session.config.model.turn_cost_limit_usd
+        if limit is None:
+            return False
+        if history.unpriced_calls > self._unpriced:
+            await self._turn.notify(
+                "The spending cap cannot count a model whose price is unknown. Set its `price` in config.toml."
+            )
+        spent = (history.spent.cost_usd or 0) - self._start_usd
+        if spent >= limit:
+            await self._turn.notify(
+                f"Stopped: this turn has cost ${spent:.2f}, and its cap is ${limit:.2f}. Prompt again to go on."
+            )
+        return spent >= limit
+
+
+async def _add_folder_instructions(turn: Turn, steps: list[Step]) -> None:
+    """They come as a note, since a change to the system prompt would empty the provider's cache."""
+    paths: list[Path] = []
+    for step in steps:
+        effect = step.call.effect
+        paths += effect.paths if isinstance(effect, Reads | Edits) else [effect.cwd] if isinstance(effect, Runs) else []
+    visited = turn.session.visited_folders
+    for folder, root in instructions.folders_towards(paths, turn.territory.roots, visited).items():
+        visited.add(folder)
+        in_context = (entry for _, entry in turn.history.branch(turn.history.compaction.keep_from))
+        found = await to_thread.run_sync(instructions.in_folder, folder, root)
+        if found and not any(isinstance(entry, Noted) and entry.folder == str(folder) for entry in in_context):
+            if found.warning:
+                await turn.notify(found.warning)
+            if found.text:
+                await turn.commit(Noted(f"The project's instructions for {folder}:\n{found.block}", str(folder)))

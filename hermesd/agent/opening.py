@@ -1,0 +1,79 @@
+"""The start of a turn: the frozen system prompt, the user's message with its attachments, and the title."""
+
+import contextlib
+from collections.abc import Sequence
+
+from anyio import to_thread
+
+from hermesd.agent import prompt
+from hermesd.agent.auxiliary import Auxiliary
+from hermesd.agent.session import Session
+from hermesd.agent.thinking import Thinker
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import Began, Noted, Part, Prompted, Resource, Text
+from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.core.text import one_line
+from hermesd.languages.positions import path_of
+from hermesd.workspace.lines import to_lf
+
+_MAX_INLINED_CHARS = 20_000
+
+
+async def open_turn(turn: Turn, parts: Sequence[Part]) -> Thinker:
+    session, history = turn.session, turn.history
+    if not any(not isinstance(part, Text) or part.text.strip() for part in parts):
+        raise InvalidInput("The prompt is empty.")
+    if not turn.cwd.is_dir():
+        raise InvalidInput(
+            f"{turn.cwd} no longer exists. Restore it, or load the session from the project's new place."
+        )
+    models = await session.models(turn.frontend.peer)
+    warnings: list[str] = []
+    if history.system is None:
+        system, warnings = await to_thread.run_sync(
+            prompt.build, session.services.home, turn.territory.roots, turn.tools.unlisted
+        )
+        warnings += models.unusable
+        await turn.commit(Began(system))
+    if "plan" in (history.mode, history.prompted_mode):
+        await turn.commit(Noted(prompt.PLAN_MODE if history.mode == "plan" else prompt.LEFT_PLAN_MODE))
+    message = await _with_attachments(turn, parts)
+    await session.commit(message, skip=turn.frontend)
+    notices, session.notices = session.notices, []
+    for warning in (*notices, *warnings):
+        await turn.notify(warning)
+    thinker = Thinker(turn, models)
+    if session.info.title is None:
+        await session.rename(one_line(message.text, 60) or "Attachment")
+        if session.config.model.titles and message.text:
+            session.background.start(_improve_title(session, thinker.auxiliary, message.text))
+    return thinker
+
+
+async def _with_attachments(turn: Turn, parts: Sequence[Part]) -> Prompted:
+    """A link to a small workspace file brings its text, which saves the model a step."""
+    filled: list[Part] = []
+    seen: dict[str, str] = {}
+    for part in parts:
+        if (
+            isinstance(part, Resource)
+            and "#" not in part.uri
+            and (path := path_of(part.uri))
+            and not turn.territory.protection(path)
+        ):
+            with contextlib.suppress(HermesError):
+                view = await turn.files.open(path)
+                if view.content and (text := view.content.text) is not None:
+                    if part.text is None and len(text) <= _MAX_INLINED_CHARS:
+                        part = Resource(part.uri, to_lf(text))
+                    if part.text is not None and to_lf(part.text) == to_lf(text):
+                        seen |= turn.seen.note(view.real, text)
+        filled.append(part)
+    return Prompted(tuple(filled), seen)
+
+
+async def _improve_title(session: Session, auxiliary: Auxiliary, text: str) -> None:
+    provisional = session.info.title
+    await session.idle()  # A local model serves one request at a time, and the answer comes first.
+    if (title := await auxiliary.title(text)) and session.info.title == provisional:
+        await session.rename(title)

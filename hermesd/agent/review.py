@@ -1,0 +1,152 @@
+"""Takes a proposal through checks and approval to its landing, and tells the model exactly what landed."""
+
+from collections.abc import Sequence
+
+import anyio
+from anyio import to_thread
+from msgspec import Struct, structs
+
+from hermesd.agent import approval, checks
+from hermesd.agent.approval import ALLOW, REJECT
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import CallView, Diff, Edited, Location
+from hermesd.core.events import CallAllowed
+from hermesd.core.frontend import Hunk, Option, Permission
+from hermesd.core.text import clip, count, fenced, one_line
+from hermesd.policy.gate import Edits, Verdict
+from hermesd.tools.tool import Call, Outcome, shown
+from hermesd.workspace.content import Content
+from hermesd.workspace.landing import Landed
+from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs
+
+_BY_HUNK = Option("review-hunks", "Review hunk by hunk", "allow_once")
+_WHOLE_FILE_CHARS = 2_000_000
+_MAX_LISTED_HUNKS = 40
+
+
+class _Decision(Struct, frozen=True):
+    accepted: frozenset[str]
+    feedback: str = ""
+    reasons: dict[str, str] = {}  # by hunk
+
+
+async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> Outcome:
+    if not proposal.changes:
+        return Outcome("Nothing to change: the file already has this content.")
+    effect = Edits(tuple(step.path for step in proposal.steps))
+    notes = await checks.check(turn, proposal)
+    hunks = await to_thread.run_sync(lambda: proposal.hunks)
+    decision = _Decision(frozenset(hunk.id for hunk in hunks))
+    if (await approval.judge(turn, effect)).action == "ask":
+        async with turn.asking:
+            # The answer to the request before this one may have covered it.
+            if (verdict := await approval.judge(turn, effect)).action == "ask":
+                decision = await _decide(turn, call.id, view, proposal, verdict, notes)
+        await approval.judge(turn, effect)  # The user may have switched to plan mode meanwhile.
+    taken = [hunk for hunk in hunks if hunk.id in decision.accepted]
+    lines = _verdicts(turn, hunks, decision) if len(taken) < len(hunks) or decision.reasons else []
+    if not taken:
+        text = "\n".join(["The user rejected this edit. Nothing was written.", *lines, *notes])
+        return Outcome(text + approval.remark(decision.feedback), ok=False)
+    if len(taken) < len(hunks):
+        proposal = await to_thread.run_sync(proposal.only, decision.accepted)
+        notes = await checks.check(turn, proposal)
+        lines.insert(0, f"The user accepted only {len(taken)} of {len(hunks)} hunks; the rest were not written.")
+    turn.publish(CallAllowed(call.id))
+    landed = await turn.lander.land(proposal, Edited(()))
+    with anyio.CancelScope(shield=True):
+        turn.tell_servers([item.change for item in landed])
+        outcome = await to_thread.run_sync(_outcome, turn, landed, [*lines, *notes], decision.feedback)
+        call.interrupted = outcome
+    return outcome
+
+
+async def _decide(
+    turn: Turn, call_id: str, view: CallView, proposal: Proposal, verdict: Verdict, notes: Sequence[str]
+) -> _Decision:
+    hunks = proposal.hunks
+    everything = frozenset(hunk.id for hunk in hunks)
+    options = (ALLOW, *([_BY_HUNK] if len(hunks) > 1 else []), *approval.always(verdict.offer), REJECT)
+    notes = (*notes, *filter(None, [verdict.reason]))
+    reply = await turn.ask(await _permission(turn, call_id, view, proposal, hunks, options, notes))
+    by_hunk = reply.choice == _BY_HUNK.id and _BY_HUNK in options
+    if not by_hunk and not await approval.accepted(turn, reply, verdict.offer):
+        return _Decision(frozenset(), reply.feedback)
+    if reply.accepted_hunks is not None:
+        return _Decision(reply.accepted_hunks & everything, reply.feedback)
+    if not by_hunk:
+        return _Decision(everything, reply.feedback)
+    accepted, reasons = set(), {}
+    for number, hunk in enumerate(hunks, 1):
+        titled = structs.replace(view, title=f"{view.title} (hunk {number} of {len(hunks)})")
+        alone = await to_thread.run_sync(proposal.only, {hunk.id})
+        answer = await turn.ask(await _permission(turn, call_id, titled, alone, (hunk,), (ALLOW, REJECT), ()))
+        if answer.choice == ALLOW.id and (answer.accepted_hunks is None or hunk.id in answer.accepted_hunks):
+            accepted.add(hunk.id)
+        if answer.feedback:
+            reasons[hunk.id] = answer.feedback
+    return _Decision(frozenset(accepted), reply.feedback, reasons)
+
+
+async def _permission(
+    turn: Turn,
+    call_id: str,
+    view: CallView,
+    proposal: Proposal,
+    hunks: tuple[Hunk, ...],
+    options: tuple[Option, ...],
+    notes: Sequence[str],
+) -> Permission:
+    def diffs() -> tuple[Diff, ...]:
+        return tuple(diff for change in proposal.changes for diff in change.diffs(_WHOLE_FILE_CHARS))
+
+    # A diff cannot show these.
+    moves = [
+        f"Renames {shown(turn.cwd, c.origin.path)} to {shown(turn.cwd, c.path)}." for c in proposal.changes if c.origin
+    ]
+    moves += [f"Deletes {shown(turn.cwd, change.path)}." for change in proposal.changes if change.result is None]
+    first_lines = {hunk.path: hunk.old_start for hunk in reversed(hunks)}
+    located = structs.replace(view, locations=tuple(Location(*place) for place in reversed(first_lines.items())))
+    return Permission(call_id, located, options, await to_thread.run_sync(diffs), hunks, (*notes, *moves))
+
+
+def _verdicts(turn: Turn, hunks: Sequence[Hunk], decision: _Decision) -> list[str]:
+    if not decision.accepted and not decision.reasons:
+        return []
+    lines = []
+    for hunk in sorted(hunks, key=lambda hunk: hunk.id in decision.accepted)[:_MAX_LISTED_HUNKS]:
+        what = f"`{one_line(hunk.old_text, 60)}` to `{one_line(hunk.new_text, 60)}`"
+        why = f". The user says: {decision.reasons[hunk.id]}" if hunk.id in decision.reasons else ""
+        state = "Accepted" if hunk.id in decision.accepted else "Rejected"
+        lines.append(f"- {state}: {hunk.path.removeprefix(f'{turn.cwd}/')} line {hunk.old_start}, {what}{why}")
+    return lines
+
+
+def _outcome(turn: Turn, landed: list[Landed], remarks: list[str], feedback: str) -> Outcome:
+    lines: list[str] = []
+    seen: dict[str, str] = {}
+    for item in landed:
+        name, change = shown(turn.cwd, item.before.path), item.change
+        if change.result is None or change.base is None:
+            size = count((change.result.text or "").count("\n"), "line") if change.result else ""
+            lines.append(f"Created {name} ({size})." if change.result else f"Deleted {name}.")
+        else:
+            lines.append(f"Edited {name}.")
+        if item.written != item.approved.result:
+            lines.append(f"Changes made to it meanwhile were kept:\n{_diff(item.approved.result, item.written)}")
+        if item.after.content != item.written:
+            lines.append(
+                f"It reads back differently, as if formatted on save:\n{_diff(item.written, item.after.content)}"
+            )
+        if item.after.unsaved:
+            lines.append(
+                f"This edit is in the editor's buffer and not saved: {name} on disk is behind, so tests and commands "
+                "will not see it until the user saves."
+            )
+        seen |= turn.seen.note_edit(item.approved)
+    text = "\n".join([*lines, *remarks]) + approval.remark(feedback)
+    return Outcome(text, diffs=logged_diffs([item.change for item in landed]), seen=seen)
+
+
+def _diff(before: Content | None, after: Content | None) -> str:
+    return fenced(clip(describe_change(before, after), 2000), "diff")

@@ -1,0 +1,136 @@
+"""`hermesd doctor`: checks each thing that hermesd needs, and says how to mend what fails."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import anyio
+import click
+from msgspec import Struct, structs
+
+from hermesd import __version__
+from hermesd.cli.client import Client, Refused
+from hermesd.cli.output import json_option, say, say_json
+from hermesd.cli.setup import SMALL_WINDOW
+from hermesd.core.errors import HermesError
+from hermesd.core.text import count
+from hermesd.execution.ripgrep import find_ripgrep
+from hermesd.providers import proof
+from hermesd.providers.keys import stored_key
+from hermesd.providers.targets import lineup
+from hermesd.relay import places
+from hermesd.relay.handshake import Unreachable, greet
+from hermesd.settings import config_path, load_config
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    fix: str | None = None
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check config, keys, model, tool support, daemon, database and ripgrep. Makes one call to the model."""
+    home, findings = Path(places.state_directory()), []
+    for checks in (_models(home), _daemon(home), _ripgrep()):
+        for finding in checks:
+            findings.append(finding)
+            if not as_json:
+                say(f"{finding.status:<8}", nl=False, fg=_COLOURS[finding.status])
+                say(f"{finding.check}: {finding.detail}" + (f"\n        {finding.fix}" if finding.fix else ""))
+    if as_json:
+        say_json([structs.asdict(finding) for finding in findings])
+    sys.exit(any(finding.status == "failed" for finding in findings))
+
+
+def _models(home: Path) -> Iterator[Finding]:
+    fixes = {
+        "config": "Correct that line, or move the file away and run `hermesd setup`.",
+        "keys": "Run `hermesd setup`.",
+        "model": "Check the model's name, the key, and that the server is running; or run `hermesd setup`.",
+        "tool support": "",
+    }
+    try:
+        config = load_config(home)
+        del fixes["config"]
+        yield Finding("config", "ok", str(config_path(home)) if config_path(home).exists() else "none, so the defaults")
+        models = lineup(config, os.environ, home)
+        del fixes["keys"]
+        main = models.chain[0]
+        provider = main.name.partition("/")[0]
+        if models.unusable:
+            yield Finding("keys", "warning", " ".join(models.unusable))
+        elif any(main.keys) and not stored_key(home, provider):
+            fix = "An editor started from a desktop icon may not see it; `hermesd setup` stores it."
+            yield Finding("keys", "warning", f"the key for {provider} is only in this shell's environment", fix)
+        else:
+            yield Finding(
+                "keys", "ok", f"{count(len(main.keys), 'key') if any(main.keys) else 'none needed'} for {provider}"
+            )
+        result = anyio.run(proof.prove, home, main)
+    except HermesError as error:
+        (failed, fix), *rest = fixes.items()
+        yield Finding(failed, "failed", str(error), fix)
+        yield from (Finding(name, "skipped", f"needs {failed}") for name, _ in rest)
+        return
+    answers = f"{main.name} answers, with a context window of {result.window:,} tokens"
+    if result.window < SMALL_WINDOW:
+        yield Finding(
+            "model",
+            "warning",
+            answers,
+            f"Serve it with {SMALL_WINDOW:,} or more; for Ollama, set OLLAMA_CONTEXT_LENGTH.",
+        )
+    else:
+        yield Finding("model", "ok", answers)
+    if result.calls_tools:
+        yield Finding("tool support", "ok", "it called the test tool")
+    else:
+        fix = "Choose a model trained for tools, or set `tool_format` for it in config.toml."
+        yield Finding("tool support", "failed", "it did not call the test tool", fix)
+
+
+def _daemon(home: Path) -> Iterator[Finding]:
+    try:
+        client = Client()
+        state = greeted[1] if (greeted := greet(str(home), "status")) else {}
+    except (Refused, Unreachable) as error:
+        yield Finding("daemon", "failed", str(error), "`hermesd daemon run` shows what goes wrong.")
+        yield Finding("database", "skipped", "needs daemon")
+        return
+    running = f"version {state.get('version')}, pid {state.get('pid')}"
+    if state.get("version") == __version__:
+        yield Finding("daemon", "ok", running)
+    else:
+        yield Finding(
+            "daemon", "warning", f"{running}, but this command is {__version__}", "Run `hermesd daemon stop`."
+        )
+    fix = "Save what you can with `hermesd sessions export`, stop the daemon, and move sessions.db away."
+    try:
+        result = client.request("_hermesd/cli/check_database")
+    except Refused as error:
+        yield Finding("database", "failed", str(error), fix)
+        return
+    if result["findings"] != ["ok"]:
+        yield Finding("database", "failed", "; ".join(result["findings"]), fix)
+    elif damaged := sorted(home.glob("sessions.db.damaged-*[0-9]")):
+        fix = "`sqlite3 FILE .recover` may save some of it. Delete it when you no longer need it."
+        yield Finding("database", "warning", f"sound, but a damaged one was set aside as {damaged[-1]}", fix)
+    else:
+        yield Finding("database", "ok", result["path"])
+
+
+def _ripgrep() -> Iterator[Finding]:
+    try:
+        printed = subprocess.run([find_ripgrep(os.environ), "--version"], capture_output=True, text=True, check=True)
+        yield Finding("ripgrep", "ok", printed.stdout.split("\n")[0])
+    except (HermesError, OSError, subprocess.SubprocessError) as error:
+        yield Finding("ripgrep", "failed", str(error), "Install ripgrep, or reinstall hermesd.")

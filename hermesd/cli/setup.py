@@ -1,0 +1,142 @@
+"""`hermesd setup`: choose a provider and a model, prove the choice, and only then save it."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+import click
+import tomlkit
+
+from hermesd.cli import local_model
+from hermesd.cli.output import say
+from hermesd.core.config import Config, parse_config
+from hermesd.core.errors import HermesError
+from hermesd.providers import proof
+from hermesd.providers.keys import store_key, stored_key
+from hermesd.providers.presets import EMBEDDED, presets, provider_named
+from hermesd.providers.targets import Target, target_named
+from hermesd.relay import places
+from hermesd.settings import config_path, config_text, load_config
+from hermesd.workspace import disk
+
+SMALL_WINDOW = 16_000
+_CUSTOM = "custom"
+_LISTED_MODELS = 30
+
+
+@click.command()
+@click.option("--provider", help="A preset, or a name of your own together with --base-url.")
+@click.option("--model", help="For the embedded provider: a .gguf file, or OWNER/REPO/FILE on Hugging Face.")
+@click.option("--base-url", help="The server's address, such as http://127.0.0.1:8080/v1.")
+@click.option("--key-stdin", is_flag=True, help="Read the key from the first line of stdin.")
+@click.option("--yes", is_flag=True, help="Agree to downloading a model.")
+def setup(provider: str | None, model: str | None, base_url: str | None, key_stdin: bool, yes: bool) -> None:
+    """Choose a provider and a model, and prove the choice with one call."""
+    home = Path(places.state_directory())
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    config = load_config(home)
+    provider = provider or (_CUSTOM if base_url else _choose_provider(home, config))
+    changes: dict[str, str] = {"base_url": base_url} if base_url else {}
+    if not base_url and provider not in presets() and provider not in config.providers:
+        if provider != _CUSTOM:
+            provider_named(provider, config, os.environ)  # Raises, with the names that exist.
+        changes["base_url"] = click.prompt("The server's address, such as http://127.0.0.1:8080/v1")
+    known = provider_named(provider, parse_config(_edited(home, provider, changes), "config"), os.environ)
+    if known.api == "bedrock":
+        changes["region"] = known.region or click.prompt("AWS region", default="us-east-1")
+    config = parse_config(_edited(home, provider, changes), "config")
+
+    key = "" if provider == EMBEDDED else _take_key(home, provider, config, from_stdin=key_stdin, ask=not model)
+
+    def target(name: str) -> Target:
+        return target_named(f"{provider}/{name}", config, os.environ, home, key)
+
+    if provider == EMBEDDED:
+        model = local_model.obtain(home, model, agreed=yes)
+    model = model or _choose_model(home, target("any"))
+    say(f"Trying {provider}/{model} …")
+    result = anyio.run(proof.prove, home, target(model))
+    if key:
+        say(f"The key is stored in {store_key(home, provider, key)}.")
+    disk.write(config_path(home).resolve(), _edited(home, provider, changes, model).encode())
+    say(f"{provider}/{model} works, and is now the main model in {config_path(home)}.", fg="green")
+    if not result.calls_tools:
+        say("It did not call the test tool, so it may be unable to edit. `hermesd doctor` tries again.", fg="yellow")
+    if result.window < SMALL_WINDOW:
+        say(
+            f"Its context window is only {result.window:,} tokens. Serve it with {SMALL_WINDOW:,} or more.", fg="yellow"
+        )
+    if os.environ.get("HERMESD_MODEL"):
+        say("HERMESD_MODEL is set, and overrides this choice.", fg="yellow")
+
+
+def _choose_provider(home: Path, config: Config) -> str:
+    running = anyio.run(proof.find_local_servers, home, config, os.environ)
+    labels = {name: preset.title for name, preset in presets().items()}
+    labels |= {name: name for name in config.providers if name not in labels}
+    labels[_CUSTOM] = "Another server with an OpenAI-compatible API"
+    with_key = [name for name, preset in presets().items() if any(map(os.environ.get, preset.key_env))]
+    for name in with_key:
+        labels[name] += " (a key is in the environment)"
+    for name, models in running.items():
+        labels[name] += f" (running here, with {models[0]}{' and more' if models[1:] else ''})"
+    names = list(dict.fromkeys([*with_key, *running, EMBEDDED, *labels]))
+    say("\n".join(f"{number:>3}. {labels[name]}" for number, name in enumerate(names, 1)))
+    while (name := _numbered(click.prompt("Provider", default="1"), names)) not in names:
+        say("Give a number from the list.")
+    return name
+
+
+def _take_key(home: Path, name: str, config: Config, *, from_stdin: bool, ask: bool) -> str:
+    """The key to store. One from the environment is stored too, since desktop editors do not inherit it."""
+    if from_stdin:
+        return sys.stdin.readline().strip()
+    provider = provider_named(name, config, os.environ)
+    variable = next(filter(os.environ.get, provider.key_env), None)
+    required = bool(provider.key_env) and not provider.key_optional
+    if name in presets() and not provider.key_env:
+        return ""
+    kept = f"the one in {variable}" if variable else "the stored one" if stored_key(home, name) else None
+    typed = ""
+    if ask or (required and not kept):
+        hint = f" (Enter for {kept})" if kept else "" if required else " (Enter for none)"
+        default = None if required and not kept else ""
+        typed = click.prompt(f"Key{hint}", default=default, show_default=False, hide_input=sys.stdin.isatty())
+    return (typed or os.environ.get(variable or "", "")).strip()
+
+
+def _choose_model(home: Path, target: Target) -> str:
+    try:
+        models = anyio.run(proof.list_models, home, target)
+    except HermesError as error:
+        say(f"The models could not be listed: {error}", fg="yellow")
+        models = []
+    usual = target.provider.model
+    shown = list(dict.fromkeys([usual, *models] if usual and (usual in models or not models) else models))
+    while True:
+        for number, name in enumerate(shown[:_LISTED_MODELS], 1):
+            say(f"{number:>3}. {name}")
+        if len(shown) > _LISTED_MODELS:
+            say(f"and {len(shown) - _LISTED_MODELS} more. Type part of a name to narrow the list.")
+        answer = _numbered(click.prompt("Model", default="1" if shown else None), shown)
+        matching = [name for name in models if answer.lower() in name.lower()]
+        if answer in models or not matching:
+            return answer
+        shown = matching
+
+
+def _numbered(answer: str, names: Sequence[str]) -> str:
+    return {str(number): name for number, name in enumerate(names, 1)}.get(answer.strip(), answer.strip())
+
+
+def _edited(home: Path, provider: str, settings: dict[str, str], model: str | None = None) -> str:
+    """The user's config with these changes, and with its comments and layout kept."""
+    document = tomlkit.parse(config_text(home))
+    if model:
+        document.setdefault("model", tomlkit.table())["main"] = f"{provider}/{model}"
+    for name, value in settings.items():
+        providers = document.setdefault("providers", tomlkit.table(is_super_table=True))
+        providers.setdefault(provider, {})[name] = value
+    return tomlkit.dumps(document)

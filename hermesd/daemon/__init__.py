@@ -1,0 +1,1 @@
+"""The one long-lived process: its lock, socket, handshake, wiring and idle exit."""

@@ -1,0 +1,33 @@
+"""Takes the lock and listens before the slow imports, so that a rival leaves early and editors can already connect."""
+
+import gc
+import os
+import sys
+
+from hermesd.daemon import claim
+from hermesd.relay import places
+
+
+def main() -> int:
+    home = places.state_directory()
+    try:
+        lock = claim.take_lock(home)
+        if lock is None:
+            print(f"A daemon is already running for {home}. `hermesd daemon stop` ends it.", file=sys.stderr)
+            return 1
+        listener = claim.listen(home)
+    except OSError as error:
+        print(f"Cannot start in {home}: {error}", file=sys.stderr)
+        return 1
+    gc.disable()  # Imports make many objects and no garbage.
+    from hermesd.daemon.server import run
+
+    gc.freeze()
+    gc.enable()
+    return run(home, lock, listener, foreground="--foreground" in sys.argv)
+
+
+if __name__ == "__main__":
+    code = main()
+    sys.stderr.flush()
+    os._exit(code)  # A thread that is stuck in a read must not keep the lock.

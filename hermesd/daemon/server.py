@@ -1,0 +1,214 @@
+"""Accepts connections, hands each to its protocol, keeps house, and stops in good order."""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import logging
+import os
+import re
+import secrets
+import signal
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+import anyio
+import msgspec
+from anyio import to_thread
+
+import hermesd.acp.server  # noqa: F401  Loaded at once, since nearly every connection needs it.
+from hermesd import __version__
+from hermesd.agent.directory import Directory
+from hermesd.agent.services import Background, Services
+from hermesd.core.config import DaemonConfig
+from hermesd.core.errors import HermesError
+from hermesd.core.frontend import Peer
+from hermesd.daemon import claim, logs
+from hermesd.execution.orphans import MARKER, kill_marked
+from hermesd.relay import places
+from hermesd.relay.handshake import MAX_MESSAGE_BYTES
+from hermesd.settings import load_config
+from hermesd.store import sessions
+from hermesd.store.database import Database
+from hermesd.workspace import landing
+
+logger = logging.getLogger(__name__)
+
+_HANDSHAKE_TIMEOUT_S = 10
+_HOUSEKEEPING_S = 2
+_STOP_TIMEOUT_S = 15
+_FRONTENDS = {"acp": "hermesd.acp.server", "lsp": "hermesd.lsp.server"}
+
+
+class _Hello(msgspec.Struct):
+    version: str
+    protocol: str
+    editor: str
+    cwd: str
+    env: dict[Any, Any]
+
+
+def run(home: str, lock: int, listener: socket.socket, *, foreground: bool) -> int:
+    daemon = _Daemon(home, lock, logs.start(home, foreground=foreground))
+    try:
+        # Not asyncio.run, which would wait for abandoned threads.
+        return asyncio.new_event_loop().run_until_complete(daemon.serve(listener))
+    except Exception:
+        logger.exception("The daemon failed")
+        return 1
+
+
+class _Daemon:
+    def __init__(self, home: str, lock: int, log: logs.Redacting) -> None:
+        self._home = home
+        self._lock = lock
+        self._log = log
+        self._directory: Directory | None = None
+        self._refusal = ""
+        self._connections = Background()
+        self._clients = 0
+        self._busy_at = self._started_at = time.monotonic()
+        self._stopping = asyncio.Event()
+
+    async def serve(self, listener: socket.socket) -> int:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        logger.info("hermesd %s started, pid %d", __version__, os.getpid())
+        try:
+            self._directory = await self._open()
+        except HermesError as error:
+            logger.error("%s", error)
+            self._refusal = str(error)
+        server = await self._accept_on(listener)
+        while not self._stopping.is_set():
+            with anyio.move_on_after(_HOUSEKEEPING_S if self._directory else 0.5):
+                await self._stopping.wait()
+            if self._directory is None or not claim.still_holds(self._home, self._lock):
+                break
+            if not os.path.exists(places.socket_path(self._home)):
+                server.close()
+                server = await self._accept_on(claim.listen(self._home))
+            try:
+                await self._keep_house(self._directory)
+            except Exception:
+                logger.exception("Housekeeping failed")
+        self._stopping.set()
+        server.close()
+        await self._close()
+        return 1 if self._refusal else 0
+
+    async def _open(self) -> Directory:
+        """The lock file holds the marker of a daemon's children until that daemon has ended them itself."""
+        if re.fullmatch(r"[0-9a-f]{16}-", earlier := os.pread(self._lock, 64, 0).decode(errors="replace")):
+            await to_thread.run_sync(kill_marked, earlier)
+        marker = f"{secrets.token_hex(8)}-"
+        with contextlib.suppress(OSError):
+            os.pwrite(self._lock, marker.encode(), 0)
+        database = await Database.open(Path(self._home, "sessions.db"))
+        await landing.recover(database)
+        with contextlib.suppress(HermesError):
+            await sessions.prune_unused(database)
+        return Directory(Services(Path(self._home), database, {MARKER: marker}))
+
+    async def _close(self) -> None:
+        if claim.still_holds(self._home, self._lock):
+            Path(places.socket_path(self._home)).unlink(missing_ok=True)
+        with anyio.move_on_after(_STOP_TIMEOUT_S):
+            if self._directory:
+                await self._directory.close()
+                await asyncio.sleep(0.02)  # Lets the cancelled prompts be answered.
+            await self._connections.stop()
+            if self._directory:
+                await self._directory.services.close()
+                await self._directory.services.database.close()
+            os.ftruncate(self._lock, 0)
+        logger.info("Stopped")
+
+    async def _keep_house(self, directory: Directory) -> None:
+        try:
+            config = (await to_thread.run_sync(load_config, Path(self._home))).daemon
+        except HermesError:
+            config = DaemonConfig()  # The next session names the mistake.
+        await directory.put_away_idle(config.child_idle_s)
+        await directory.services.languages.stop_idle(config.child_idle_s)
+        await directory.services.router.embedded.stop_if_idle(config.child_idle_s)
+        if self._is_busy():
+            self._busy_at = time.monotonic()
+        elif time.monotonic() - self._busy_at > config.idle_exit_s:
+            self._stopping.set()
+
+    def _is_busy(self) -> bool:
+        return bool(self._clients or (self._directory and self._directory.running_turns))
+
+    async def _accept_on(self, listener: socket.socket) -> asyncio.Server:
+        def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._connections.start(self._connection(reader, writer))
+
+        return await asyncio.start_unix_server(accepted, sock=listener, limit=MAX_MESSAGE_BYTES, backlog=256)
+
+    async def _connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer):
+            if claim.peer_uid(writer.get_extra_info("socket")) != os.getuid():
+                logger.warning("Refused a connection from another user")
+                return
+            hello = await _read_hello(reader)
+            reply = self._answer(hello)
+            writer.write(json.dumps(reply).encode() + b"\n")
+            if not (hello and self._directory and "pid" in reply and hello.protocol in _FRONTENDS):
+                return
+            self._log.hide(hello.env)
+            self._clients += 1
+            try:
+                frontend = await to_thread.run_sync(importlib.import_module, _FRONTENDS[hello.protocol])
+                await frontend.serve(self._directory, Peer(hello.editor, hello.cwd, hello.env), reader, writer)
+            finally:
+                self._clients -= 1
+                self._busy_at = time.monotonic()
+
+    def _answer(self, hello: _Hello | None) -> dict[str, object]:
+        if hello is None:
+            return {"error": "The first line must be hermesd's handshake. Connect through `hermesd --stdio`."}
+        if self._directory is None:
+            return {"error": self._refusal}
+        known = hello.protocol in (*_FRONTENDS, "status", "stop")
+        if (
+            hello.protocol not in ("status", "stop")
+            and _release(hello.version) > _release(__version__)
+            and not self._is_busy()
+        ):
+            logger.info("Making way for version %.40s", hello.version)
+            self._stopping.set()
+        if self._stopping.is_set():
+            return {"retry": True}
+        if not known:
+            return {
+                "error": f"The running daemon, version {__version__}, does not speak {hello.protocol[:40]!r}. "
+                "If hermesd was upgraded, close its other editors or run `hermesd daemon stop`."
+            }
+        if hello.protocol == "stop":
+            self._stopping.set()
+        return {
+            "version": __version__,
+            "pid": os.getpid(),
+            "home": self._home,
+            "uptime_s": round(time.monotonic() - self._started_at),
+            "connections": self._clients,
+            "sessions": len(self._directory.live),
+            "turns": self._directory.running_turns,
+        }
+
+
+async def _read_hello(reader: asyncio.StreamReader) -> _Hello | None:
+    with contextlib.suppress(ValueError, RecursionError, OSError, msgspec.ValidationError):
+        with anyio.fail_after(_HANDSHAKE_TIMEOUT_S):
+            # The standard decoder, since an environment may hold bytes that are not Unicode.
+            hello = msgspec.convert(json.loads(await reader.readline()), _Hello)
+        if all(isinstance(value, str) for value in hello.env.values()):
+            return hello
+    return None
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,9}", version)[:3])

@@ -1,0 +1,168 @@
+"""Serves one LSP connection."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from lsprotocol import types
+from pygls.exceptions import JsonRpcInvalidParams
+
+from hermesd import __version__
+from hermesd.agent import commands
+from hermesd.agent.directory import Directory
+from hermesd.agent.services import Background
+from hermesd.core.errors import HermesError
+from hermesd.core.frontend import Peer
+from hermesd.core.text import one_line
+from hermesd.languages.positions import Positions, path_of
+from hermesd.lsp import actions
+from hermesd.lsp.buffers import OpenBuffers
+from hermesd.lsp.hunks import ACCEPT, REJECT, PendingHunks
+from hermesd.lsp.link import Link
+from hermesd.lsp.task import Task
+from hermesd.workspace import git
+
+_CANCEL = "hermesd.cancel"
+
+
+class _Decision(msgspec.Struct, array_like=True):
+    review: int
+    hunk: str | None = None
+    reason: str = ""
+
+
+async def serve(directory: Directory, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    await _Server(directory, peer, Link(reader, writer)).run()
+
+
+class _Server:
+    def __init__(self, directory: Directory, peer: Peer, link: Link) -> None:
+        self._directory = directory
+        self._peer = peer
+        self._link = link
+        self._buffers = OpenBuffers(link)
+        self._hunks = PendingHunks(link, self._buffers, self._refresh_lenses)
+        self._background = Background()
+        self._tasks: dict[str, Task] = {}
+        self._folders: list[Path] = []
+        self._capabilities = types.ClientCapabilities()
+        handlers: dict[str, Any] = {
+            types.INITIALIZE: self._initialize,
+            types.SHUTDOWN: lambda _: None,
+            types.TEXT_DOCUMENT_DID_OPEN: self._opened,
+            types.TEXT_DOCUMENT_DID_CHANGE: self._changed,
+            types.TEXT_DOCUMENT_DID_SAVE: self._buffers.saved,
+            types.TEXT_DOCUMENT_DID_CLOSE: self._buffers.closed,
+            types.TEXT_DOCUMENT_CODE_ACTION: self._code_actions,
+            types.TEXT_DOCUMENT_CODE_LENS: lambda params: self._hunks.lenses(params.text_document.uri),
+            types.WORKSPACE_EXECUTE_COMMAND: self._execute,
+            types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: self._folders_changed,
+            types.WINDOW_WORK_DONE_PROGRESS_CANCEL: lambda params: self._cancel(params.token),
+        }
+        for method, handler in handlers.items():
+            # pygls sets attributes on a handler, which a bound method cannot take.
+            link.feature(method)(lambda params, handler=handler: handler(params))
+
+    async def run(self) -> None:
+        editors = self._directory.services.desk.editors
+        editors[self._buffers] = self._peer.editor
+        try:
+            await self._link.listen()
+        finally:
+            del editors[self._buffers]
+            await self._background.stop()
+
+    def _initialize(self, params: types.InitializeParams) -> types.InitializeResult:
+        offered = self._capabilities = params.capabilities
+        encodings = (offered.general and offered.general.position_encodings) or ()
+        self._buffers.encoding = next((e for e in encodings if e in ("utf-8", "utf-16", "utf-32")), "utf-16")
+        workspace = offered.workspace or types.WorkspaceClientCapabilities()
+        self._buffers.can_edit = bool(workspace.apply_edit)
+        self._buffers.versioned = bool(workspace.workspace_edit and workspace.workspace_edit.document_changes)
+        uris = [folder.uri for folder in params.workspace_folders or ()] or [params.root_uri or ""]
+        self._folders = list(filter(None, map(path_of, uris)))
+        folders = types.WorkspaceFoldersServerCapabilities(supported=True, change_notifications=True)
+        capabilities = types.ServerCapabilities(
+            position_encoding=self._buffers.encoding,
+            text_document_sync=types.TextDocumentSyncOptions(True, types.TextDocumentSyncKind.Incremental, save=True),
+            code_action_provider=types.CodeActionOptions(["quickfix", "refactor"]),
+            code_lens_provider=types.CodeLensOptions(),
+            execute_command_provider=types.ExecuteCommandOptions([actions.RUN, ACCEPT, REJECT, _CANCEL]),
+            workspace=types.WorkspaceOptions(workspace_folders=folders),
+        )
+        return types.InitializeResult(capabilities, types.ServerInfo("hermesd", __version__))
+
+    def _folders_changed(self, params: types.DidChangeWorkspaceFoldersParams) -> None:
+        removed = {path_of(folder.uri) for folder in params.event.removed}
+        added = (path_of(folder.uri) for folder in params.event.added)
+        self._folders = [folder for folder in (*self._folders, *added) if folder and folder not in removed]
+
+    def _opened(self, params: types.DidOpenTextDocumentParams) -> None:
+        if real := self._buffers.opened(params.text_document):
+            self._background.start(self._buffers.compare_with_disk(real))
+            self._hunks.show()
+
+    def _changed(self, params: types.DidChangeTextDocumentParams) -> None:
+        self._buffers.changed(params)
+        self._hunks.show()
+
+    def _code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
+        found = self._hunks.actions(params)
+        if self._tasks:
+            found.append(types.CodeAction("hermesd: Stop", kind="quickfix", command=types.Command("Stop", _CANCEL)))
+        if document := self._buffers.document(path_of(params.text_document.uri)):
+            found += actions.offered(params, Positions(document.text, self._buffers.encoding))
+        return [action for action in found if not params.context.only or action.kind in params.context.only]
+
+    def _execute(self, params: types.ExecuteCommandParams) -> None:
+        """Returns at once: a turn takes longer than an editor waits."""
+        try:
+            if params.command == actions.RUN:
+                request = msgspec.convert(params.arguments, tuple[actions.TaskName, str, int, int, str])
+                self._background.start(self._work(*request))
+            elif params.command in (ACCEPT, REJECT):
+                decision = msgspec.convert(params.arguments, _Decision)
+                self._hunks.decide(params.command == ACCEPT, decision.review, decision.hunk, decision.reason)
+            elif params.command == _CANCEL:
+                self._cancel(None)
+            else:
+                raise JsonRpcInvalidParams(f"hermesd has no command {params.command}.")
+        except msgspec.ValidationError as error:
+            raise JsonRpcInvalidParams(f"Bad arguments for {params.command}: {error}") from None
+
+    def _cancel(self, token: int | str | None) -> None:
+        for name, task in self._tasks.items():
+            if token in (None, name):
+                task.session.cancel()
+
+    def _refresh_lenses(self) -> None:
+        workspace = self._capabilities.workspace
+        if self._link.open and workspace and workspace.code_lens and workspace.code_lens.refresh_support:
+            self._background.start(self._link.request(types.WORKSPACE_CODE_LENS_REFRESH))
+
+    async def _work(self, name: actions.TaskName, uri: str, first: int, last: int, detail: str) -> None:
+        path, task = path_of(uri), None
+        try:
+            if path is None:
+                raise HermesError("Save this buffer to a file first.")
+            holding = [folder for folder in self._folders if path.is_relative_to(folder)]
+            root = max(holding, key=lambda folder: len(folder.parts), default=git.work_tree(path.parent) or path.parent)
+            document = self._buffers.document(path)
+            text = Positions(document.text, self._buffers.encoding) if document else None
+            parts = actions.prompt(name, path, str(path.relative_to(root)), first, last, detail, text)
+            session = await self._directory.create(self._peer, str(root))
+            task = Task(session, self._peer, self._link, self._hunks)
+            await session.attach(task)
+            if self._capabilities.window and self._capabilities.window.work_done_progress:
+                await task.begin_progress(one_line(f"{name.capitalize()} {detail}", 60))
+            self._tasks[session.id] = task
+            reason = await commands.submit(session, task, parts)
+            self._link.show(f"hermesd: {'Stopped.' if reason == 'cancelled' else task.answer or 'Done.'}")
+        except HermesError as error:
+            self._link.show(f"hermesd: {error}", types.MessageType.Error)
+        finally:
+            if task:
+                task.end_progress()
+                task.session.detach(task)
+                self._tasks.pop(task.session.id, None)

@@ -1,0 +1,162 @@
+"""language_server: navigation, diagnostics and renames, from the project's own servers."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import anyio
+from msgspec import Meta
+
+from hermesd.core.entries import CallView, Location
+from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.core.text import scrub
+from hermesd.languages import problems, replies
+from hermesd.languages.positions import Positions, path_of, units
+from hermesd.policy.gate import Edits, Effect, Reads
+from hermesd.tools.editing import open_to_edit, text_of
+from hermesd.tools.reading import missing
+from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
+from hermesd.workspace.proposal import Change, Proposal
+
+if TYPE_CHECKING:
+    from hermesd.languages.server import Server
+
+Json = dict[str, Any]
+
+_TIMEOUT_S = 60
+_MAX_PLACES = 100
+_METHODS = {"symbols": "documentSymbol"}
+
+
+class LanguageServerTool(Tool, frozen=True):
+    """Ask the project's language server about code: a symbol's definition, references or type (hover), a file's
+    symbols or diagnostics, or rename a symbol in every file. Point at a symbol with path, line and symbol."""
+
+    name = "language_server"
+    listed = False
+    action: Literal["definition", "references", "hover", "symbols", "diagnostics", "rename"]
+    path: str
+    line: Annotated[int, Meta(ge=1, description="From 1; default: where the symbol first occurs")] | None = None
+    symbol: Annotated[str, Meta(description="The name as written on that line")] | None = None
+    new_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.action not in ("symbols", "diagnostics") and not self.symbol:
+            raise InvalidInput(f"{self.action} needs `symbol`.")
+        if self.action == "rename" and not self.new_name:
+            raise InvalidInput("rename needs `new_name`.")
+
+    def view(self, cwd: Path) -> CallView:
+        path = resolve(cwd, self.path)
+        locations = (Location(str(path), self.line),)
+        if self.action == "rename":
+            return CallView(f"Rename {self.symbol} to {self.new_name}", "edit", locations)
+        return CallView(f"Look up {self.action}: {self.symbol or shown(cwd, path)}", "search", locations)
+
+    async def effect(self, host: Host) -> Effect:
+        return Edits(()) if self.action == "rename" else Reads((resolve(host.cwd, self.path),))
+
+    async def run(self, call: Call) -> Outcome | Proposal:
+        host, path = call.host, resolve(call.host.cwd, self.path)
+        if not (specs := await host.servers_for(path)):
+            raise HermesError(f"No language server is available for {self.path}. Use search_files and patch.")
+        texts = {path: await _text(host, path)}
+        texts |= {p: await _text(host, p) for p in await host.files.unsaved_paths() if p.suffix == path.suffix}
+        servers = [await host.languages.server(spec, host.territory.root_of(path), host.env) for spec in specs]
+        try:
+            with anyio.fail_after(_TIMEOUT_S):
+                if self.action == "diagnostics":
+                    return await _diagnostics(servers, path, texts)
+                return await self._ask(host, await self._able(servers), path, texts)
+        except TimeoutError:
+            raise HermesError(f"The language server gave no answer in {_TIMEOUT_S} s; it may be indexing.") from None
+
+    async def _able(self, servers: list["Server"]) -> "Server":
+        for server in servers:
+            await server.ready()
+            needed = [_METHODS.get(self.action, self.action)]
+            if self.action == "hover" and server is not servers[-1]:
+                needed.append("definition")  # A linter offers hover, but only for its own rule codes.
+            if all(server.capabilities.get(f"{name}Provider") not in (None, False) for name in needed):
+                return server
+        raise HermesError(f"No language server for this file offers {self.action}.")
+
+    async def _ask(self, host: Host, server: "Server", path: Path, texts: dict[Path, str]) -> Outcome | Proposal:
+        params: Json = {"textDocument": {"uri": path.as_uri()}}
+        if self.action != "symbols":
+            params["position"] = self._position(Positions(texts[path], server.encoding), server.encoding)
+        if self.action == "rename":
+            return await self._rename(host, server, params, texts)
+        if self.action == "references":
+            params["context"] = {"includeDeclaration": True}
+        async with server.showing(texts):
+            reply = await server.request(f"textDocument/{_METHODS.get(self.action, self.action)}", **params)
+        if not reply:
+            return Outcome("The language server found nothing.")
+        if self.action == "hover":
+            parts = reply["contents"] if isinstance(reply["contents"], list) else [reply["contents"]]
+            return Outcome(scrub("\n".join(part if isinstance(part, str) else part["value"] for part in parts)))
+        if self.action == "symbols":
+            return Outcome(scrub("\n".join(replies.outline(reply, ""))))
+        return Outcome(await _places(host, reply if isinstance(reply, list) else [reply]))
+
+    async def _rename(self, host: Host, server: "Server", params: Json, texts: dict[Path, str]) -> Proposal:
+        # The ranges must refer to the text that the user sees, so ask until the server has seen every file it names.
+        while True:
+            async with server.showing(texts):
+                edits = replies.edits_by_path(
+                    await server.request("textDocument/rename", **params, newName=self.new_name)
+                )
+            if not edits:
+                raise HermesError(f"The language server cannot rename {self.symbol} there.")
+            views = {path: await open_to_edit(host, path) for path in edits}
+            now = {path: text_of(view.content, path) for path, view in views.items() if view.content}
+            if now.items() <= texts.items():
+                break
+            texts |= now
+        changes = []
+        for path, view in views.items():
+            if view.content is None:
+                raise missing(path)
+            result = view.content.with_text(Positions(texts[path], server.encoding).edited(edits[path]))
+            changes.append(Change(path, view.real, view.content, result))
+        return Proposal(changes)
+
+    def _position(self, text: Positions, encoding: str) -> Json:
+        name = re.split(r"\.|::", self.symbol or "")[-1]
+        for number in [self.line - 1] if self.line else range(text.line_count):
+            line = text.line(number)
+            if found := re.search(rf"(?<!\w){re.escape(name)}(?!\w)", line):
+                return {"line": number, "character": units(line[: found.start()], encoding)}
+        where = f"on line {self.line}, which is: {text.line(self.line - 1)[:200]}" if self.line else "in the file."
+        raise HermesError(f"{self.symbol} is not {where}")
+
+
+async def _text(host: Host, path: Path) -> str:
+    view = await host.files.open(path)
+    if view.content is None:
+        raise missing(path)
+    return text_of(view.content, path)
+
+
+async def _diagnostics(servers: list["Server"], path: Path, texts: dict[Path, str]) -> Outcome:
+    found = []
+    for server in servers:
+        async with server.showing(texts):
+            found += await server.problems(path)
+    return Outcome(problems.listing(sorted(found, key=lambda problem: problem.line)) or "No errors or warnings.")
+
+
+async def _places(host: Host, locations: list[Json]) -> str:
+    rows: list[str] = []
+    files: dict[Path, Positions] = {}
+    for location in locations[:_MAX_PLACES]:
+        uri = location.get("uri") or location["targetUri"]
+        number = (location.get("range") or location["targetSelectionRange"])["start"]["line"]
+        path = path_of(uri)
+        # Text from outside the workspace has to come through read_file and the gate.
+        if path and path not in files and not host.territory.protection(path):
+            files[path] = Positions(await _text(host, path), "utf-32")
+        line = files[path].line(number).strip()[:200] if path in files else ""
+        rows.append(f"{shown(host.cwd, path) if path else uri}:{number + 1}: {line}")
+    return "\n".join(rows) + (f"\n[and {len(locations) - len(rows)} more]" if len(locations) > len(rows) else "")

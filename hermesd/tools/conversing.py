@@ -1,0 +1,66 @@
+"""todo and clarify: the tools that talk to the user."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from hermesd.core.entries import CallView, Planned, Todo
+from hermesd.core.errors import InvalidInput
+from hermesd.core.frontend import Question
+from hermesd.core.text import one_line
+from hermesd.policy.gate import Effect, Reads
+from hermesd.tools.tool import Call, Host, Outcome, Tool
+
+
+class _Item(Struct, frozen=True):
+    id: str | int
+    content: str | None = None
+    status: Literal["pending", "in_progress", "completed", "cancelled"] | None = None
+
+
+class TodoTool(Tool, frozen=True):
+    """Set the task list that the user sees, or read it by giving no todos. With merge, update items by id."""
+
+    name = "todo"
+    alone = True
+    todos: Annotated[tuple[_Item, ...], Meta(max_length=100)] | None = None
+    merge: bool = False
+
+    def view(self, cwd: Path) -> CallView:
+        return CallView("Read the plan" if self.todos is None else "Update the plan", "think")
+
+    async def effect(self, host: Host) -> Effect:
+        return Reads()
+
+    async def run(self, call: Call) -> Outcome:
+        if self.todos is not None:
+            todos = {todo.id: todo for todo in call.host.todos} if self.merge else {}
+            for item in self.todos:
+                old = todos.get(name := str(item.id), Todo(name, "", "pending"))
+                if not (content := item.content or old.content):
+                    raise InvalidInput(f"The item {name} is new, so it needs content.")
+                todos[name] = Todo(name, content, item.status or old.status)
+            await call.host.commit(Planned(tuple(todos.values())))
+        return Outcome("\n".join(map(str, call.host.todos)) or "The list is empty.")
+
+
+class Clarify(Tool, frozen=True):
+    """Ask the user something that you cannot find out and should not guess. Offer choices where there are few."""
+
+    name = "clarify"
+    alone = True
+    question: Annotated[str, Meta(min_length=1)]
+    choices: Annotated[tuple[str, ...], Meta(max_length=10)] = ()
+
+    def view(self, cwd: Path) -> CallView:
+        return CallView(one_line(self.question, 300))
+
+    async def effect(self, host: Host) -> Effect:
+        return Reads()
+
+    async def run(self, call: Call) -> Outcome:
+        reply = await call.host.ask(Question(call.id, self.question, self.choices))
+        if reply.choice or reply.feedback:
+            return Outcome(f"The user answered: {reply.choice or ''} {reply.feedback}".strip())
+        return Outcome("No answer yet. Put the question in your reply and end your turn; the user will write back.")

@@ -1,0 +1,186 @@
+"""write_file and patch. Both only build a proposal."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from anyio import to_thread
+from msgspec import Meta, structs
+
+from hermesd.core.entries import CallView, Location
+from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.policy.gate import Edits, Effect
+from hermesd.tools.reading import missing
+from hermesd.tools.tool import Call, Host, Tool, resolve, shown
+from hermesd.workspace import diffing, guards, matching, patch_format
+from hermesd.workspace.content import Content
+from hermesd.workspace.files import View
+from hermesd.workspace.matching import Mismatch
+from hermesd.workspace.patch_format import FilePatch
+from hermesd.workspace.proposal import Change, Proposal
+
+
+class WriteFile(Tool, frozen=True):
+    """Create a file, and any missing folders, or replace all of one. To change part of a file, use patch."""
+
+    name = "write_file"
+    path: str
+    content: str
+
+    def view(self, cwd: Path) -> CallView:
+        return _view("Write", cwd, [resolve(cwd, self.path)])
+
+    async def effect(self, host: Host) -> Effect:
+        return Edits((resolve(host.cwd, self.path),))
+
+    async def run(self, call: Call) -> Proposal:
+        view = await open_to_edit(call.host, resolve(call.host.cwd, self.path))
+        return Proposal([await to_thread.run_sync(self._change, call.host, view)])
+
+    def _change(self, host: Host, view: View) -> Change:
+        if view.content is None:
+            guards.check("", self.content, whole=True)
+            return Change(view.path, view.real, None, Content.new(self.content))
+        old = text_of(view.content, view.path)
+        text = host.seen.overwrite(view.real, old, self.content.removeprefix("\ufeff") if old else self.content)
+        guards.check(old, text, whole=True)
+        # A file with no line ending yet has no habit to keep.
+        fitted = diffing.with_endings_of(old, text) if old else self.content
+        return Change(view.path, view.real, view.content, view.content.with_text(fitted))
+
+
+class Patch(Tool, frozen=True):
+    """Edit files. Either replace old_string, which must occur just once in path, with new_string; or set mode to
+    "patch" to change several places or files, all or nothing:
+    *** Begin Patch
+    *** Update File: a.py
+    @@ optional line above, such as def f():
+     context
+    -old
+    +new
+    *** Add File: b.py
+    +text
+    *** Delete File: c.py
+    *** Move File: d.py -> e.py
+    *** End Patch"""
+
+    name = "patch"
+    mode: Literal["replace", "patch"] | None = None
+    path: str | None = None
+    old_string: str | None = None
+    new_string: str | None = None
+    replace_all: Annotated[bool, Meta(description="Replace every occurrence")] = False
+    patch: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode == "patch" and not self.patch:
+            raise InvalidInput('With mode "patch", give the text in `patch`.')
+        if not self._is_patch and None in (self.path, self.old_string, self.new_string):
+            raise InvalidInput('Give path, old_string and new_string, or mode "patch" and patch.')
+
+    @property
+    def _is_patch(self) -> bool:
+        return self.mode == "patch" or bool(self.patch and not self.old_string)
+
+    def view(self, cwd: Path) -> CallView:
+        return _view("Edit", cwd, self._paths(cwd))
+
+    async def effect(self, host: Host) -> Effect:
+        return Edits(tuple(self._paths(host.cwd)))
+
+    async def run(self, call: Call) -> Proposal:
+        views = {path: await open_to_edit(call.host, path) for path in self._paths(call.host.cwd)}
+        if not self._is_patch:
+            return Proposal([await to_thread.run_sync(self._replace, next(iter(views.values())))])
+        identities = {(v.status.st_dev, v.status.st_ino) if v.status else v.real for v in views.values()}
+        if len(identities) < len(views):
+            raise HermesError("Two paths in the patch are the same file. Use one name for it.")
+        return await to_thread.run_sync(_Patching(call.host.cwd, views).run, patch_format.parse(self.patch or ""))
+
+    def _paths(self, cwd: Path) -> list[Path]:
+        if not self._is_patch:
+            return [resolve(cwd, self.path or "")]
+        names = (name for file in patch_format.parse(self.patch or "") for name in (file.path, file.move_to) if name)
+        return list(dict.fromkeys(resolve(cwd, name) for name in names))
+
+    def _replace(self, view: View) -> Change:
+        if view.content is None:
+            raise missing(view.path)
+        old = text_of(view.content, view.path)
+        new = matching.replace(old, self.old_string or "", self.new_string or "", everywhere=self.replace_all)
+        guards.check(old, new, whole=False)
+        return Change(view.path, view.real, view.content, view.content.with_text(new))
+
+
+class _Patching:
+    """Applies a patch's parts in order, in memory."""
+
+    def __init__(self, cwd: Path, views: dict[Path, View]) -> None:
+        self._cwd = cwd
+        self._changes = {path: Change(path, view.real, view.content, view.content) for path, view in views.items()}
+        self._modes = {path: view.mode for path, view in views.items()}
+        self._origins: dict[Path, Path] = {}
+
+    def run(self, files: list[FilePatch]) -> Proposal:
+        for file in files:
+            try:
+                self._apply(file, resolve(self._cwd, file.path))
+            except HermesError as error:
+                raise type(error)(f"{file.path}: {error}\nNo file was changed.") from None
+        for target, source in self._origins.items():
+            created, deleted = self._changes.get(target), self._changes.get(source)
+            if created and deleted and created.base is None and created.result and deleted.result is None:
+                self._changes[target] = structs.replace(created, mode=self._modes[source], origin=deleted)
+                del self._changes[source]
+        return Proposal(list(self._changes.values()))
+
+    def _apply(self, file: FilePatch, path: Path) -> None:
+        current = self._changes[path].result
+        if file.action == "add":
+            if current is not None:
+                raise HermesError("It already exists. Use `*** Update File:`, or write_file to replace it.")
+            base = self._changes[path].base
+            old = text_of(base, path) if base else ""
+            guards.check(old, file.added_text, whole=True)
+            self._set(
+                path,
+                base.with_text(diffing.with_endings_of(old, file.added_text)) if base else Content.new(file.added_text),
+            )
+            return
+        if current is None:
+            raise missing(path)
+        if (file.action == "delete" or file.move_to) and path.is_symlink():
+            raise HermesError("It is a symbolic link. Remove or move a link with a command.")
+        if any(chunk.old != chunk.new for chunk in file.chunks):
+            new = patch_format.apply(old := text_of(current, path), file.chunks)
+            guards.check(old, new, whole=False)
+            current = current.with_text(new)
+        target = resolve(self._cwd, file.move_to) if file.move_to else path
+        if target != path and self._changes[target].result is not None:
+            raise Mismatch(f"It cannot move to {file.move_to}, which exists.")
+        self._set(path, None)
+        if file.action != "delete":
+            self._set(target, current)
+        if target != path:
+            self._origins[target] = self._origins.pop(path, path)
+
+    def _set(self, path: Path, result: Content | None) -> None:
+        self._changes[path] = structs.replace(self._changes[path], result=result)
+
+
+async def open_to_edit(host: Host, path: Path) -> View:
+    view = await host.files.open(path)
+    await host.files.check_editable(view)
+    return view
+
+
+def text_of(content: Content, path: Path) -> str:
+    if content.text is None:
+        raise HermesError(f"{path} is a binary file, and cannot be edited as text.")
+    return content.text
+
+
+def _view(verb: str, cwd: Path, paths: list[Path]) -> CallView:
+    names = ", ".join(shown(cwd, path) for path in paths[:3]) + (
+        f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+    )
+    return CallView(f"{verb} {names}", "edit", tuple(Location(str(path)) for path in paths))

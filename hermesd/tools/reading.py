@@ -1,0 +1,90 @@
+"""read_file."""
+
+import base64
+import difflib
+import os
+from pathlib import Path
+from typing import Annotated
+
+from anyio import to_thread
+from msgspec import Meta
+
+from hermesd.core.entries import CallView, Image, Location
+from hermesd.core.errors import HermesError
+from hermesd.core.text import scrub
+from hermesd.policy.gate import Effect, Reads
+from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
+from hermesd.workspace.guards import CUT_LINE
+from hermesd.workspace.lines import split, to_lf
+
+MAX_IMAGE_BYTES = 5 * 1024 * 1024
+_MAX_LINE_CHARS = 2000
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+
+
+class ReadFile(Tool, frozen=True):
+    """Read a text file, unsaved changes included, or look at an image. Each line comes after its number and a tab,
+    which are not part of the file."""
+
+    name = "read_file"
+    path: str
+    offset: Annotated[int, Meta(ge=0, description="First line, from 1")] = 1
+    limit: Annotated[int, Meta(ge=1, description="Lines; default 2000")] = 2000
+
+    def view(self, cwd: Path) -> CallView:
+        path = resolve(cwd, self.path)
+        return CallView(f"Read {shown(cwd, path)}", "read", (Location(str(path), max(self.offset, 1)),))
+
+    async def effect(self, host: Host) -> Effect:
+        return Reads((resolve(host.cwd, self.path),))
+
+    async def run(self, call: Call) -> Outcome:
+        view = await call.host.files.open(resolve(call.host.cwd, self.path))
+        if view.content is None:
+            raise await to_thread.run_sync(missing, view.path)
+        data, text = view.content.data, view.content.text
+        kind = next((kind for magic, kind in _IMAGES.items() if data.startswith(magic)), None)
+        if kind := kind or ("webp" if data[:4] + data[8:12] == b"RIFFWEBP" else None):
+            if len(data) > MAX_IMAGE_BYTES:
+                raise HermesError(f"The image is {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}. Shrink a copy.")
+            return Outcome(f"The image {self.path}.", images=(Image(f"image/{kind}", base64.b64encode(data).decode()),))
+        if text is None:
+            raise HermesError(f"{self.path} is a binary file of {len(data):,} bytes. Inspect it with a command.")
+        notes = [view.clash] if view.clash else ["This has changes that are not saved to disk."] if view.unsaved else []
+        page = (
+            self._page(text, call.limit_chars)
+            if len(text) < 100_000
+            else await to_thread.run_sync(self._page, text, call.limit_chars)
+        )
+        return Outcome("\n".join([page, *(f"[{note}]" for note in notes)]), seen=call.host.seen.note(view.real, text))
+
+    def _page(self, text: str, limit_chars: int) -> str:
+        lines, first = split(to_lf(text)), max(self.offset, 1)
+        if not lines:
+            return "[The file is empty.]"
+        if first > len(lines):
+            raise HermesError(f"offset is {first}, but the file has only {len(lines)} lines.")
+        rows: list[str] = []
+        room = limit_chars - 400
+        # One line asked for alone may be as long as the result.
+        longest = room if self.limit == 1 else min(_MAX_LINE_CHARS, room)
+        for number, whole in enumerate(lines[first - 1 : first - 1 + self.limit], first):
+            line = whole.removesuffix("\n")
+            if len(line) > longest:
+                line = f"{line[:longest]}{CUT_LINE} {len(line) - longest:,} more characters]"
+            room -= len(line) + 7
+            if room < 0 and rows:
+                break
+            rows.append(f"{number}\t{line}")
+        if (last := first + len(rows) - 1) < len(lines):
+            rows.append(f"[Lines {first}-{last} of {len(lines)}. Continue with offset={last + 1}.]")
+        return "\n".join(rows)
+
+
+def missing(path: Path) -> HermesError:
+    try:
+        similar = difflib.get_close_matches(path.name, os.listdir(path.parent)[:5000], n=3)
+    except OSError:
+        similar = []
+    hint = f"Beside it are: {scrub(', '.join(similar))}." if similar else "Look for it with search_files."
+    return HermesError(f"{path} does not exist. {hint}")

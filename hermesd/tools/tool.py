@@ -1,0 +1,98 @@
+"""What a tool is, what it is given, and what it gives back."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from msgspec import Struct
+
+from hermesd.core.entries import CallView, Diff, Entry, Image, Todo
+from hermesd.core.errors import InvalidInput
+from hermesd.core.events import Event
+from hermesd.core.frontend import Permission, Question, Reply
+from hermesd.execution.jobs import Jobs
+from hermesd.languages.detection import ServerSpec
+from hermesd.languages.pool import Pool
+from hermesd.policy.gate import Effect, Reads
+from hermesd.policy.paths import Territory
+from hermesd.providers.exchange import ToolSpec
+from hermesd.workspace.files import Files
+from hermesd.workspace.proposal import Change, Proposal
+from hermesd.workspace.seen import Seen
+
+
+class Host(Protocol):
+    """The part of a running turn that tools may use."""
+
+    cwd: Path
+    territory: Territory
+    env: Mapping[str, str]  # the prompting editor's, without provider keys
+    files: Files
+    seen: Seen
+    jobs: Jobs
+    languages: Pool
+
+    @property
+    def todos(self) -> Sequence[Todo]: ...
+
+    def publish(self, event: Event) -> None: ...
+
+    async def commit(self, entry: Entry) -> None: ...
+
+    async def ask(self, request: Permission | Question) -> Reply: ...
+
+    async def servers_for(self, path: Path) -> list[ServerSpec]:
+        """The language servers for a file that the user has agreed to."""
+
+    async def unlisted_tools(self) -> Sequence[ToolSpec]: ...
+
+    async def remember_changes(self, changes: Sequence[Change]) -> None:
+        """Make what a command did to files undoable."""
+
+
+class Outcome(Struct, frozen=True):
+    text: str
+    ok: bool = True
+    images: tuple[Image, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    exit_code: int | None = None
+    seen: dict[str, str] = {}
+
+
+class Call(Struct):
+    id: str
+    host: Host
+    limit_chars: int  # the most that the result may hold
+    effect: Effect = Reads()
+    interrupted: Outcome | None = None  # what a tool wants reported if the call is cancelled
+
+
+class Tool(Struct, frozen=True):
+    """One call's arguments. A subclass's docstring and fields are the description and schema that the model sees."""
+
+    name: ClassVar[str]
+    listed: ClassVar[bool] = True  # False leaves it to be found with tool_search
+    alone: ClassVar[bool] = False  # True keeps its place in a batch, whatever its effect
+
+    def view(self, cwd: Path) -> CallView:
+        raise NotImplementedError
+
+    async def effect(self, host: Host) -> Effect:
+        raise NotImplementedError
+
+    async def run(self, call: Call) -> Outcome | Proposal:
+        """A tool that edits only proposes. Raises HermesError for a failure that the model should hear of."""
+        raise NotImplementedError
+
+
+def resolve(cwd: Path, path: str) -> Path:
+    if not path.strip() or "\0" in path or len(path) > 4096:
+        raise InvalidInput(f"{path[:80]!r} is not a usable path.")
+    joined = cwd / os.path.expanduser(path)
+    # After a link, `..` is the parent of where the link leads.
+    return Path(os.path.realpath(joined)) if ".." in joined.parts else joined
+
+
+def shown(cwd: Path, path: Path) -> str:
+    return str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
