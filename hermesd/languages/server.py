@@ -60,7 +60,7 @@ class ServerError(HermesError):
 @cache
 def _plain_converter() -> cattrs.Converter:
     """Leaves params and results as dicts. Servers stray from the types, and one odd field must not hang a reply."""
-    return cattrs.Converter()
+    return cattrs.Converter(structure_fallback_factory=lambda _: lambda value, _: value)
 
 
 class Server:

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
+PYTEST := $(BIN)/pytest -q
+
+.PHONY: run test test-system test-editors test-zed test-live lint lint-editors vsix bench lock
+
+run: .venv/.installed
+	@$(BIN)/hermesd setup --if-needed
+	@$(BIN)/hermesd $(if $(PROMPT),run "$$PROMPT",chat)
+
+test: .venv/.dev
+	$(PYTEST) -n auto
+
+test-system: .venv/.dev
+	$(PYTEST) -m system -n 2 --timeout 900
+
+test-editors: .venv/.dev .venv/.editors
+	$(PYTEST) -m editors --timeout 900
+
+test-zed: .venv/.dev
+	$(PYTEST) -m zed --timeout 1800
+
+test-live: .venv/.dev .venv/.live
+	$(PYTEST) -m live --timeout 1800
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lint-editors:
+	$(MAKE) -C editors/vscode lint
+	$(MAKE) -C editors/neovim lint
+
+vsix:
+	$(MAKE) -C editors/vscode vsix
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
+		--group dev --group editors --group live pyproject.toml --output-file requirements.lock
+
+.venv/.installed: pyproject.toml requirements.lock
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev .venv/.editors .venv/.live: .venv/.%: .venv/.installed
+	$(INSTALL) --group $*
+	@touch $@

@@ -1,0 +1,46 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.installation import Installation
+from tests.support.model import Model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    server = Model()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path.resolve() / "project"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _shared(tmp_path_factory):
+    installation = Installation(tmp_path_factory.mktemp("user").resolve())
+    yield installation
+    installation.stop()
+
+
+@pytest.fixture
+def hermesd(_shared, model, project):
+    """A daemon that tests share, as editors do. The config and the project are the test's own."""
+    logged = len(_shared.log)
+    yield _shared.use(model, project)
+    _shared.close_editors()
+    assert "Traceback" not in _shared.log[logged:], _shared.log[logged:]
+
+
+@pytest.fixture
+def fresh(tmp_path, model, project):
+    """An installation of the test's own, for tests that stop the daemon or write to its home."""
+    installation = Installation(tmp_path.resolve() / "user")
+    yield installation.use(model, project)
+    installation.stop()

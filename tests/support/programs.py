@@ -1,0 +1,35 @@
+"""Real programs from conda-forge and npm, installed on first use into a cache outside the checkout."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hermesd-tests"
+
+
+def conda(package):
+    """The prefix that holds a package such as `nvim=0.12`."""
+    return _once(
+        package, lambda prefix: ["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", package]
+    )
+
+
+def npm(package):
+    """The folder that holds the commands of a package such as `acpx@1.0.0`."""
+    return (
+        _once(package, lambda prefix: ["npm", "install", "--silent", "--prefix", prefix, package]) / "node_modules/.bin"
+    )
+
+
+def _once(package, command):
+    prefix = CACHE / package.replace("/", "-").replace("=", "-")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(f"{prefix}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / ".installed").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            subprocess.run(command(prefix), check=True, stdin=subprocess.DEVNULL)
+            (prefix / ".installed").touch()
+    return prefix
