@@ -14,12 +14,12 @@ from hermesd.acp import extensions
 from hermesd.acp.content import call_content
 from hermesd.acp.updates import Abilities, Updates, call_fields
 from hermesd.acp.wire import Json, Wire
-from hermesd.agent.commands import COMMANDS
+from hermesd.agent.commands import available
 from hermesd.agent.session import Session
 from hermesd.core.config import EFFORTS, MODES
 from hermesd.core.entries import CallView, Configured
 from hermesd.core.errors import Disconnected, HermesError
-from hermesd.core.events import Event, TurnChanged
+from hermesd.core.events import CommandsChanged, Event, TurnChanged
 from hermesd.core.frontend import Option, Peer, Permission, Question, Reply
 
 logger = logging.getLogger(__name__)
@@ -61,6 +61,8 @@ class Attachment:
             if event.mode:
                 self.updates.send("current_mode_update", currentModeId=event.mode)
             self.updates.send("config_option_update", configOptions=self.config_options())
+        elif isinstance(event, CommandsChanged):
+            self.announce_commands()
         elif not isinstance(event, TurnChanged):
             self.updates.publish(event)
         elif self._client.abilities.extensions:
@@ -70,7 +72,7 @@ class Attachment:
     def announce_commands(self) -> None:
         commands = [
             {"name": c.name, "description": c.description, **({"input": {"hint": c.hint}} if c.hint else {})}
-            for c in COMMANDS.values()
+            for c in available(self.session).values()
         ]
         self.updates.send("available_commands_update", availableCommands=commands)
 

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from hermesd.acp.wire import Json, Wire
 from hermesd.agent import commands
 from hermesd.agent.directory import Directory
 from hermesd.agent.session import Session
+from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer
 from hermesd.store import sessions
@@ -113,6 +115,7 @@ class _Server:
             "agentInfo": {"name": "hermesd", "title": "hermesd", "version": __version__},
             "agentCapabilities": {
                 "loadSession": True,
+                "mcpCapabilities": {"http": True},
                 "promptCapabilities": {"image": True, "embeddedContext": True},
                 "sessionCapabilities": {
                     name: {} for name in ("list", "resume", "close", "delete", "additionalDirectories")
@@ -153,8 +156,7 @@ class _Server:
         attachment = self._attached.get(session.id)
         if attachment is None or attachment.session is not session:
             attachment = self._attached[session.id] = Attachment(self._client, session)
-        if request.mcp_servers:
-            session.notices.append("This version does not connect to MCP servers, so the editor's were not started.")
+        session.mcp.attach(session.config, attachment.peer, Path(session.info.cwd), _servers(session, request))
         settings = await attachment.settings()
         try:
             await session.attach(attachment, self._client.wire.pace if replay else None)
@@ -233,6 +235,20 @@ class _Server:
         if attachment is None or self._directory.live.get(session) is not attachment.session:
             raise NotFound(f"The session {session[:80]} is not open here. Load or resume it first, or start a new one.")
         return attachment
+
+
+def _servers(session: Session, request: Any) -> dict[str, McpServerConfig]:
+    servers = {}
+    for server in request.mcp_servers or ():
+        if isinstance(server, schema.McpServerStdio):
+            env = {variable.name: variable.value for variable in server.env}
+            servers[server.name] = McpServerConfig(command=server.command, args=tuple(server.args), env=env)
+        elif getattr(server, "type", None) == "http":
+            headers = {header.name: header.value for header in server.headers}
+            servers[server.name] = McpServerConfig(url=server.url, headers=headers)
+        else:
+            session.notices.append(f"The MCP server {server.name} was not used: only stdio and HTTP are supported.")
+    return servers
 
 
 def _fault(error: pydantic.ValidationError | msgspec.ValidationError) -> str:

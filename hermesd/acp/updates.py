@@ -73,8 +73,8 @@ class Updates:
             case Commanded(command, reply):
                 self.publish(Prompted((Text(command),) if command else ()))
                 self.publish(TextStreamed(reply))
-            case Noticed(text) if self._abilities.notices:
-                self.send("notice", severity="warning", title=text)
+            case Noticed(text, quiet) if self._abilities.notices:
+                self.send("notice", severity="info" if quiet else "warning", title=text)
             case Noticed(text):
                 lead, self._mid_message = "\n\n" if self._mid_message else "", False
                 self._wire.stream(self._session, "agent_message_chunk", f"{lead}> **hermesd:** {text}\n\n")

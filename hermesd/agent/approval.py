@@ -13,7 +13,7 @@ from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
 from hermesd.languages.detection import ServerSpec
 from hermesd.policy import gate
-from hermesd.policy.gate import Acts, Effect, Reads, Runs, Verdict
+from hermesd.policy.gate import Acts, Effect, Runs, Verdict
 from hermesd.store import grants
 from hermesd.store.grants import Grant
 
@@ -28,17 +28,15 @@ _NEVER = Option("reject-always", "Never in this project", "reject_always")
 
 async def judge(turn: "Turn", effect: Effect) -> Verdict:
     """Raises if the call is refused outright."""
-    verdict = gate.judge(effect, turn.history.mode, turn.territory, ())
+    verdict = gate.judge(effect, turn.mode, turn.territory, ())
     if verdict.offer:
-        verdict = gate.judge(
-            effect, turn.history.mode, turn.territory, await grants.of_project(turn.database, turn.project)
-        )
+        verdict = gate.judge(effect, turn.mode, turn.territory, await turn.grants())
     if verdict.action == "refuse":
         raise HermesError(verdict.reason)
     return verdict
 
 
-async def authorise(turn: "Turn", call_id: str, view: CallView, effect: Reads | Runs | Acts) -> str:
+async def authorise(turn: "Turn", call_id: str, view: CallView, effect: Effect) -> str:
     """Returns the user's remark, if any. Raises unless the call may run."""
     if (await judge(turn, effect)).action == "run":
         return ""
@@ -93,7 +91,7 @@ async def allows_server(turn: "Turn", spec: ServerSpec) -> bool:
         held = await grants.of_project(turn.database, turn.project)
         if no in held or command in turn.session.declined_servers:
             return False
-        return True if yes in held or turn.history.mode == "auto" else None
+        return True if yes in held or turn.mode == "auto" else None
 
     if (known := await decided()) is not None:
         return known

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from hermesd.agent import approval, review
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallEnded, CallView, ToolCall
-from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.errors import HermesError, NotFound, StorageError
 from hermesd.core.events import CallAllowed, CallStarted
 from hermesd.core.text import clip, one_line, scrub
 from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs
@@ -42,6 +42,8 @@ async def run_calls(
     turn: Turn, requests: Sequence[ToolCall], limit_chars: int, refusal: str | None = None
 ) -> list[Step]:
     """With a refusal, that is every call's result and none runs."""
+    if any(_is_unknown(turn, request) for request in requests):
+        await turn.unlisted_tools()
     steps = [_announce(turn, request, limit_chars, refusal) for request in requests]
     try:
         if len(steps) == 1:
@@ -54,6 +56,17 @@ async def run_calls(
                 with contextlib.suppress(StorageError):
                     await _end(turn, step, step.call.interrupted or _CANCELLED)
     return steps
+
+
+def _is_unknown(turn: Turn, request: ToolCall) -> bool:
+    """It may be the tool of a server that is still connecting."""
+    if request.name in turn.tools.listings:
+        return False
+    try:
+        turn.tools.parse(request)
+    except HermesError as error:
+        return isinstance(error, NotFound)
+    return False
 
 
 def _announce(turn: Turn, request: ToolCall, limit_chars: int, refusal: str | None) -> Step:

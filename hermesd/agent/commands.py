@@ -5,6 +5,7 @@ import re
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from msgspec import Struct, structs
 
@@ -25,7 +26,7 @@ from hermesd.store import grants, sessions
 class Command(Struct, frozen=True):
     name: str
     description: str
-    run: Callable[[Turn, str], Awaitable[str]]
+    run: Callable[[Turn, str], Awaitable[str | Sequence[Part]]]  # a reply, or what to send to the model
     hint: str | None = None
 
 
@@ -33,10 +34,10 @@ async def submit(session: Session, frontend: Frontend, parts: Sequence[Part]) ->
     async def work() -> StopReason:
         turn = Turn(session, frontend)
         text = next((part.text.strip() for part in parts[:1] if isinstance(part, Text)), "")
-        typed = re.fullmatch(r"/([\w-]+)(?:\s+(.*))?", text, re.DOTALL)
-        reply = await _answer(turn, typed[1], typed[2] or "") if typed else None
-        if reply is None:
-            return await loop.converse(turn, parts)
+        typed = re.fullmatch(r"/([\w:.-]+)(?:\s+(.*))?", text, re.DOTALL)
+        reply = await _answer(turn, typed[1], typed[2] or "") if typed else ()
+        if not isinstance(reply, str):
+            return await loop.converse(turn, (*parts, *reply))
         await session.commit(Commanded(text, reply), skip=frontend)
         frontend.publish(Commanded("", reply))
         return "end_turn"
@@ -44,13 +45,31 @@ async def submit(session: Session, frontend: Frontend, parts: Sequence[Part]) ->
     return await session.run(frontend, work)
 
 
-async def _answer(turn: Turn, name: str, argument: str) -> str | None:
-    """None if this is no command: a prompt may well begin with /tmp."""
-    if name not in COMMANDS:
-        near = difflib.get_close_matches(name, COMMANDS, n=1, cutoff=0.75)
-        return f"There is no command /{name}. Did you mean `/{near[0]}`?" if near and not argument else None
+def available(session: Session) -> dict[str, Command]:
+    """Ours, and then those whose names are still free."""
+    found = dict(COMMANDS)
+    for name, description, hint in session.mcp.prompts():
+        found.setdefault(name, Command(name, description, partial(_mcp_prompt, name), hint))
+    return found
+
+
+async def _mcp_prompt(name: str, turn: Turn, argument: str) -> Sequence[Part]:
+    return await turn.session.mcp.expand(turn, name, argument)
+
+
+async def _mcp(turn: Turn, argument: str) -> str:
+    return await turn.session.mcp.describe(turn, argument)
+
+
+async def _answer(turn: Turn, name: str, argument: str) -> str | Sequence[Part]:
+    """What is no command goes to the model as it is: a prompt may well begin with /tmp."""
+    if ":" in name:
+        await turn.session.mcp.settled()
+    if name not in (commands := available(turn.session)):
+        near = difflib.get_close_matches(name, commands, n=1, cutoff=0.75)
+        return f"There is no command /{name}. Did you mean `/{near[0]}`?" if near and not argument else ()
     try:
-        return await COMMANDS[name].run(turn, argument)
+        return await commands[name].run(turn, argument)
     except StorageError:
         raise
     except HermesError as error:
@@ -169,6 +188,7 @@ COMMANDS = {
         Command("usage", "Show tokens, cache hits and cost", _usage),
         Command("grants", "List what is always allowed in this project", _grants),
         Command("revoke", "End a grant", _revoke, "number | all"),
+        Command("mcp", "Show the MCP servers", _mcp),
         Command("title", "Show or set the session's title", _title, "title"),
     )
 }

@@ -37,6 +37,7 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> Thinker:
         await turn.commit(Began(system))
     if "plan" in (history.mode, history.prompted_mode):
         await turn.commit(Noted(prompt.PLAN_MODE if history.mode == "plan" else prompt.LEFT_PLAN_MODE))
+    await session.mcp.begin_turn(turn)
     message = await _with_attachments(turn, parts)
     await session.commit(message, skip=turn.frontend)
     notices, session.notices = session.notices, []

@@ -49,7 +49,7 @@ def build(home: Path, roots: Sequence[Path], unlisted: Sequence[ToolSpec]) -> tu
         f"Working directory: {cwd}" + (" (in a git repository)" if git.work_tree(cwd) else ""),
         *(f"Also in the workspace: {root}" for root in roots[1:]),
         f"System: {platform.system()}. The session began on {datetime.date.today()}.",
-        f"Further tools, through tool_search: {', '.join(spec.name for spec in unlisted)}.",
+        f"Further tools, through tool_search: {', '.join(s.name for s in unlisted if not s.name.startswith('mcp_'))}.",
     ]
     soul, project = instructions.read(home / "SOUL.md"), instructions.at_start(cwd)
     sections = [_IDENTITY, "\n".join(setting)]

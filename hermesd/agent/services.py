@@ -11,6 +11,7 @@ from hermesd.core.errors import HermesError
 from hermesd.languages.pool import Pool
 from hermesd.providers.router import Router
 from hermesd.store.database import Database
+from hermesd.tools.mcp.servers import Hub
 from hermesd.workspace.files import Desk
 
 logger = logging.getLogger(__name__)
@@ -53,10 +54,12 @@ class Services:
         self.desk = Desk()
         self.languages = Pool()
         self.router = Router(home, child_env)
+        self.mcp = Hub(home, database, child_env)
         self.compactor: Compactor = trim_then_summarise
         self.background = Background()
 
     async def close(self) -> None:
         await self.background.stop()
         await self.languages.stop_idle(0)
+        await self.mcp.close()
         await self.router.close()

@@ -17,7 +17,15 @@ from hermesd.agent.services import Background, Services
 from hermesd.core.config import EFFORTS, MODES, Config, Effort
 from hermesd.core.entries import Answered, Configured, Entry, Noticed, Planned
 from hermesd.core.errors import HermesError, InvalidInput, NoModel
-from hermesd.core.events import Event, StopReason, TextStreamed, TitleChanged, TurnChanged, UsageChanged
+from hermesd.core.events import (
+    CommandsChanged,
+    Event,
+    StopReason,
+    TextStreamed,
+    TitleChanged,
+    TurnChanged,
+    UsageChanged,
+)
 from hermesd.core.frontend import Frontend, Peer
 from hermesd.execution.jobs import Jobs
 from hermesd.providers.targets import Lineup, lineup, target_named
@@ -25,6 +33,8 @@ from hermesd.settings import load_config
 from hermesd.store import sessions
 from hermesd.store.database import Statement
 from hermesd.store.sessions import SessionInfo
+from hermesd.tools.mcp.servers import Servers
+from hermesd.tools.registry import Registry, builtin
 from hermesd.workspace.seen import Seen
 
 logger = logging.getLogger(__name__)
@@ -39,6 +49,7 @@ class Session:
         self.audience = Audience()
         self.background = Background()
         self.jobs = Jobs()
+        self.mcp = Servers(services.mcp, lambda: self.audience.publish(CommandsChanged()))
         self.meter = Meter()
         self.seen = Seen(history.seen)
         self.usage: UsageChanged | None = None
@@ -131,6 +142,10 @@ class Session:
         await self.idle()
         await self.background.stop()
         await self.jobs.end_all()
+        await self.mcp.close()
+
+    def tools(self) -> Registry:
+        return Registry((*builtin(), *self.mcp.listings()))
 
     async def models(self, peer: Peer) -> Lineup:
         """The models that this connection's keys can reach. Raises NoModel."""

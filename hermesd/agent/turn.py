@@ -1,23 +1,30 @@
 """What one turn works with: the prompting editor's files and environment, and the session's state."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import secrets
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 from anyio import to_thread
 
 from hermesd.agent import approval
 from hermesd.agent.session import Session
-from hermesd.core.entries import Entry, Noticed, Todo
-from hermesd.core.events import Event
-from hermesd.core.frontend import Frontend, Permission, Question, Reply
+from hermesd.core.config import Mode
+from hermesd.core.entries import CallEnded, CallView, Entry, Noticed, Todo, ToolCall
+from hermesd.core.events import CallAllowed, Event
+from hermesd.core.frontend import Frontend, Peer, Permission, Question, Reply
 from hermesd.languages import detection
 from hermesd.languages.detection import ServerSpec
+from hermesd.policy.gate import Acts
 from hermesd.policy.paths import Territory
-from hermesd.providers.exchange import ToolSpec
+from hermesd.providers.exchange import Json, ToolSpec
 from hermesd.providers.presets import key_variables
-from hermesd.tools import registry
+from hermesd.providers.targets import Lineup
+from hermesd.store import grants
+from hermesd.store.grants import Grant
+from hermesd.tools.registry import Registry
 from hermesd.workspace import git
 from hermesd.workspace.files import Files
 from hermesd.workspace.landing import Lander
@@ -30,7 +37,10 @@ class Turn:
         self.session = session
         self.frontend = frontend
         self.history = session.history
+        self.home = services.home
+        self.config = session.config
         self.database = services.database
+        self.router = services.router
         self.cwd = Path(session.info.cwd)
         self.territory = Territory((self.cwd, *map(Path, session.info.directories)), services.home)
         hidden = key_variables(session.config)
@@ -40,13 +50,24 @@ class Turn:
         self.seen = session.seen
         self.jobs = session.jobs
         self.languages = services.languages
-        self.tools = registry.Registry(registry.builtin())
         self.asking = asyncio.Lock()  # The user gets one request at a time.
         self._notices: set[str] = set()
 
     @cached_property
     def project(self) -> str:
         return str(git.project_of(self.cwd))
+
+    @property
+    def mode(self) -> Mode:
+        return self.history.mode
+
+    @property
+    def peer(self) -> Peer:
+        return self.frontend.peer
+
+    @property
+    def tools(self) -> Registry:
+        return self.session.tools()
 
     @property
     def todos(self) -> Sequence[Todo]:
@@ -67,7 +88,27 @@ class Turn:
     async def ask(self, request: Permission | Question) -> Reply:
         return await self.session.audience.ask(request, self.frontend)
 
+    async def models(self) -> Lineup:
+        return await self.session.models(self.peer)
+
+    async def grants(self) -> Collection[Grant]:
+        return await grants.of_project(self.database, self.project)
+
+    async def run_tool(self, name: str, arguments: Json, limit_chars: int) -> CallEnded:
+        from hermesd.agent import calls  # It is built on this module.
+
+        request = ToolCall(f"inner-{secrets.token_hex(6)}", name, msgspec.json.encode(arguments).decode())
+        (step,) = await calls.run_calls(self, [request], limit_chars)
+        assert step.ended
+        return step.ended
+
+    async def authorise(self, call_id: str, view: CallView, effect: Acts) -> str:
+        remark = await approval.authorise(self, call_id, view, effect)
+        self.publish(CallAllowed(call_id))
+        return remark
+
     async def unlisted_tools(self) -> Sequence[ToolSpec]:
+        await self.session.mcp.settled()
         return self.tools.unlisted
 
     async def servers_for(self, path: Path) -> list[ServerSpec]:

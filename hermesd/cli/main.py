@@ -1,6 +1,7 @@
 """The `hermesd` command."""
 
 import importlib
+import sys
 
 import click
 
@@ -9,11 +10,20 @@ from hermesd.core.errors import HermesError
 
 # Each command's module loads only when it is used.
 _MODULES = {
+    "chat": "chat.command",
     "run": "run",
     "setup": "setup",
+    "install": "install",
     "doctor": "doctor",
     "sessions": "sessions",
     "grants": "sessions",
+    "memory": "learning",
+    "learned": "learning",
+    "reflect": "learning",
+    "skills": "skills",
+    "mcp": "mcp",
+    "cron": "cron",
+    "import": "moving_in",
     "daemon": "daemon",
 }
 
@@ -25,7 +35,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(importlib.import_module(f"hermesd.cli.{_MODULES[cmd_name]}"), cmd_name)
+        module = importlib.import_module(f"hermesd.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, "import_" if cmd_name == "import" else cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:
@@ -37,10 +48,19 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="hermesd")
-def cli() -> None:
+@click.option("--profile", metavar="NAME", expose_value=False, help="Use a separate state directory.")
+@click.pass_context
+def cli(context: click.Context) -> None:
     """A coding agent for your editor.
 
     Editors run `hermesd --stdio` (ACP) or `hermesd --lsp`. State lives in $HERMESD_HOME, by default ~/.hermesd.
+    With no command, a terminal gets the chat.
     """
+    if context.invoked_subcommand is None:
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            raise click.exceptions.NoArgsIsHelpError(context)
+        from hermesd.cli.chat.command import chat  # type: ignore[import-untyped,import-not-found,unused-ignore]
+
+        context.invoke(chat)

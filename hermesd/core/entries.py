@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from hermesd.core.config import Effort, Mode
 
-CallKind = Literal["read", "edit", "search", "execute", "think", "other"]
+CallKind = Literal["read", "edit", "search", "execute", "think", "fetch", "other"]
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -92,11 +92,13 @@ class Began(Record, frozen=True, tag="began"):
     """The system prompt, frozen at the first prompt so that provider caches keep hitting."""
 
     system: str
+    memories: tuple[str, ...] = ()  # the entries that it holds
 
 
 class Prompted(Record, frozen=True, tag="prompted"):
     parts: tuple[Part, ...]
     seen: dict[str, str] = {}  # path to digest, for attached files
+    joined: bool = False  # sent during a turn, which it joined
 
     @property
     def text(self) -> str:
@@ -129,12 +131,15 @@ class Noted(Record, frozen=True, tag="noted"):
 
     text: str
     folder: str | None = None  # set for a folder's instructions
+    recalled: tuple[str, ...] = ()  # the memory entries that it brings
+    forgotten: tuple[str, ...] = ()  # and those that it withdraws
 
 
 class Noticed(Record, frozen=True, tag="noticed"):
     """A message from the harness that only the user sees."""
 
     text: str
+    quiet: bool = False  # information, not a warning
 
 
 class Commanded(Record, frozen=True, tag="commanded"):
@@ -154,6 +159,7 @@ class Configured(Record, frozen=True, tag="configured"):
     mode: Mode | None = None
     model: str | None = None
     effort: Effort | None = None
+    tools: dict[str, bool] = {}  # tools and toolsets switched on or off
 
 
 class Edited(Record, frozen=True, tag="edited"):
@@ -189,6 +195,33 @@ class Spent(Record, frozen=True, tag="spent"):
     usage: Usage
 
 
+class Decided(Record, frozen=True, tag="decided"):
+    """A refusal, a remark or an answer of the user's. It is kept apart from tool results, which anything can write."""
+
+    about: str
+    refused: str = ""  # the hunks or the command
+    words: str = ""
+
+
+class Rewrote(Record, frozen=True, tag="rewrote"):
+    """Lines of an accepted edit were changed soon after, by the user or by a formatter."""
+
+    path: str
+    diff: str
+
+
+class Reflected(Record, frozen=True, tag="reflected"):
+    """Lessons have been drawn from everything before this position."""
+
+    to: int
+
+
+class Isolated(Record, frozen=True, tag="isolated"):
+    """The session now works in this git worktree, or in its own folder again if there is none."""
+
+    worktree: str | None = None
+
+
 class Unreadable(Record, frozen=True, tag="unreadable"):
     """Holds the place of a row that cannot be decoded."""
 
@@ -207,5 +240,9 @@ Entry = (
     | Compacted
     | Described
     | Spent
+    | Decided
+    | Rewrote
+    | Reflected
+    | Isolated
     | Unreadable
 )

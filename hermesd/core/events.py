@@ -42,4 +42,18 @@ class TurnChanged(Struct, frozen=True):
     running: bool
 
 
-Event = Entry | TextStreamed | CallStarted | CallAllowed | OutputStreamed | TitleChanged | UsageChanged | TurnChanged
+class CommandsChanged(Struct, frozen=True):
+    pass
+
+
+Event = (
+    Entry
+    | TextStreamed
+    | CallStarted
+    | CallAllowed
+    | OutputStreamed
+    | TitleChanged
+    | UsageChanged
+    | TurnChanged
+    | CommandsChanged
+)

@@ -133,6 +133,7 @@ class _Daemon:
             config = DaemonConfig()  # The next session names the mistake.
         await directory.put_away_idle(config.child_idle_s)
         await directory.services.languages.stop_idle(config.child_idle_s)
+        await directory.services.mcp.stop_idle(config.child_idle_s)
         await directory.services.router.embedded.stop_if_idle(config.child_idle_s)
         if self._is_busy():
             self._busy_at = time.monotonic()

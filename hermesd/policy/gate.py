@@ -20,6 +20,7 @@ class Reads(Struct, frozen=True):
 
 class Edits(Struct, frozen=True):
     paths: tuple[Path, ...]  # empty where they are only known once the proposal is made
+    insist: str | None = None  # why it asks in every mode
 
 
 class Runs(Struct, frozen=True):
@@ -29,13 +30,19 @@ class Runs(Struct, frozen=True):
 
 
 class Acts(Struct, frozen=True):
-    """An effect that cannot be classified."""
+    """An effect that the gate cannot look into."""
 
     description: str
     danger: str | None = None
+    needs: tuple[Grant, ...] = ()  # with all of these it runs unasked
+    only_looks: bool = False  # plan mode then asks, where it would refuse
 
 
-Effect = Reads | Edits | Runs | Acts
+class Learns(Struct, frozen=True):
+    """Changes only memory or a learned skill, in the open and reversibly."""
+
+
+Effect = Reads | Edits | Runs | Acts | Learns
 
 EDITS = Grant("edits", "files in the workspace")
 
@@ -57,17 +64,24 @@ def judge(effect: Effect, mode: Mode, territory: Territory, grants: Collection[G
     match effect:
         case Reads(paths):
             return _RUN if mode == "auto" else _protection(paths, territory) or _RUN
-        case Edits(paths):
+        case Learns():
+            return _PLANNING if mode == "plan" else _RUN
+        case Edits(paths, insist):
+            if insist and mode != "plan":
+                return Verdict("ask", insist)
             if mode in ("plan", "auto"):
                 return _PLANNING if mode == "plan" else _RUN
             granted = mode == "accept-edits" or EDITS in grants
             return _protection(paths, territory) or (_RUN if granted else Verdict("ask", offer=(EDITS,)))
         case Runs():
             return _judge_command(effect.analysis, mode, grants)
-        case Acts(_, danger):
-            if mode == "plan":
+        case Acts(_, danger, needs, only_looks):
+            if mode == "plan" and not only_looks:
                 return _PLANNING
-            return _RUN if mode == "auto" and not danger else Verdict("ask", danger and f"Dangerous: {danger}.")
+            if danger:
+                return Verdict("ask", f"Dangerous: {danger}.")
+            missing = tuple(grant for grant in needs if grant not in grants)
+            return _RUN if mode == "auto" or (needs and not missing) else Verdict("ask", offer=missing)
 
 
 def _judge_command(analysis: Analysis, mode: Mode, grants: Collection[Grant]) -> Verdict:

@@ -37,7 +37,7 @@ class Territory(Struct, frozen=True):
     def protection(self, path: Path) -> str | None:
         """Why this path needs the user's consent, if it does. Links count under both of their names."""
         real = Path(os.path.realpath(path))
-        if real.is_relative_to(self.state):
+        if self._is_state(real):
             return "it is part of hermesd's own settings and state"
         if not any(real.is_relative_to(root) for root in self.roots):
             return "it is outside the workspace" if real == path else f"it leads to {real}, outside the workspace"
@@ -45,6 +45,11 @@ class Territory(Struct, frozen=True):
         if any(part.lower() == ".git" for part in (*real.parts, *path.parts)):
             return "it is inside .git"
         return "it may hold secrets" if is_secret(real) or is_secret(path) else None
+
+    def _is_state(self, real: Path) -> bool:
+        """A session's own worktree lies in the state directory, but is workspace."""
+        own = [root for root in self.roots if root.is_relative_to(self.state / "worktrees")]
+        return real.is_relative_to(self.state) and not any(real.is_relative_to(root) for root in own)
 
     def hides_protected(self, folder: Path, *, hidden: bool) -> bool:
         """Whether reading everything below a folder could show a secret. True where there is too much to tell."""

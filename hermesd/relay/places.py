@@ -11,6 +11,15 @@ def state_directory() -> str:
     return os.path.realpath(os.path.expanduser(os.environ.get("HERMESD_HOME") or "~/.hermesd"))
 
 
+def profile_directory(name: str) -> str:
+    if not name[:1].isalnum() or len(name) > 64 or not name.replace("-", "").replace("_", "").isalnum():
+        raise ValueError("--profile needs a name of letters, digits, - and _.")
+    home = state_directory()
+    parent = os.path.dirname(home)
+    # A command that a profile's agent runs has that profile as its HERMESD_HOME.
+    return os.path.join(parent if os.path.basename(parent) == "profiles" else os.path.join(home, "profiles"), name)
+
+
 def lock_path(home: str) -> str:
     return os.path.join(home, "daemon.lock")
 

@@ -8,7 +8,9 @@ from msgspec import Struct
 from hermesd.core.errors import NotFound
 from hermesd.store.database import Database
 
-GrantKind = Literal["edits", "command", "language-server", "no-language-server"]
+GrantKind = Literal[
+    "edits", "command", "language-server", "no-language-server", "tool", "host", "mcp-server", "no-mcp-server"
+]
 
 
 class Grant(Struct, frozen=True):

@@ -3,36 +3,30 @@
 import difflib
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from hermesd.core.entries import CallView, ToolCall
-from hermesd.core.errors import InvalidInput
+from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.text import one_line, parse_json
 from hermesd.policy.gate import Effect, Reads
 from hermesd.providers.exchange import Json, ToolSpec
+from hermesd.tools import scripting, web
 from hermesd.tools.code import LanguageServerTool
 from hermesd.tools.conversing import Clarify, TodoTool
 from hermesd.tools.editing import Patch, WriteFile
 from hermesd.tools.reading import ReadFile
 from hermesd.tools.searching import SearchFiles
 from hermesd.tools.terminal import ProcessTool, Terminal
-from hermesd.tools.tool import Call, Host, Outcome, Tool
+from hermesd.tools.tool import Call, Host, Listing, Outcome, Tool
 
 _MAX_FOUND = 5
 # Validation reports these when they matter, and every request would pay for them.
 _UNSAID = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLength", "maxLength", "maxItems")
-
-
-class Listing(Struct, frozen=True):
-    spec: ToolSpec
-    build: Callable[[Json], Tool]
-    listed: bool
 
 
 class ToolSearch(Tool, frozen=True):
@@ -56,7 +50,9 @@ class ToolSearch(Tool, frozen=True):
         specs = await call.host.unlisted_tools()
         found = sorted(filter(score, specs), key=score, reverse=True)[:_MAX_FOUND]
         if not found:
-            return Outcome(f"Nothing matches. The further tools are: {', '.join(spec.name for spec in specs)}.")
+            return Outcome(
+                f"Nothing matches. The further tools are: {one_line(', '.join(s.name for s in specs), 4000)}."
+            )
         return Outcome("\n".join(msgspec.json.encode(spec).decode() for spec in found))
 
 
@@ -83,34 +79,32 @@ class Registry:
             name, arguments = str(arguments.get("name")), _object(arguments.get("arguments") or {})
         if name not in self.listings:
             names = ", ".join(spec.name for spec in self.listed)
-            raise InvalidInput(f"There is no tool {name[:80]!r}. The tools are: {names}.")
+            raise NotFound(f"There is no tool {name[:80]!r}. The tools are: {names}.")
         return self.listings[name].build(arguments)
 
 
 @cache
 def builtin() -> tuple[Listing, ...]:
-    tools: tuple[type[Tool], ...] = (
-        ReadFile,
-        WriteFile,
-        Patch,
-        SearchFiles,
-        Terminal,
-        ProcessTool,
-        TodoTool,
-        Clarify,
-        LanguageServerTool,
-        ToolSearch,
-    )
-    return tuple(map(listing_of, tools))
+    toolsets: dict[str, tuple[type[Tool], ...]] = {
+        "file": (ReadFile, WriteFile, Patch, SearchFiles, LanguageServerTool),
+        "terminal": (Terminal, ProcessTool),
+        "planning": (TodoTool, Clarify),
+        "web": web.TOOLS,
+        "scripts": scripting.TOOLS,
+        "": (ToolSearch,),
+    }
+    return tuple(listing_of(tool, toolset) for toolset, tools in toolsets.items() for tool in tools)
 
 
-def listing_of(tool: type[Tool]) -> Listing:
+def listing_of(tool: type[Tool], toolset: str) -> Listing:
     (schema,), definitions = msgspec.json.schema_components([tool], ref_template="{name}")
     parameters = _plain(schema, definitions)
     parameters.pop("description", None)
     # Prose is joined into one line; the lines of an example stay apart.
     description = re.sub(r"\n(?![*@+ -])", " ", inspect.cleandoc(tool.__doc__ or ""))
-    return Listing(ToolSpec(tool.name, description, parameters), partial(_build, tool, parameters), tool.listed)
+    return Listing(
+        ToolSpec(tool.name, description, parameters), partial(_build, tool, parameters), tool.listed, toolset
+    )
 
 
 def _plain(schema: Json, definitions: Json) -> Json:

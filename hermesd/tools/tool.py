@@ -1,22 +1,27 @@
 """What a tool is, what it is given, and what it gives back."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
-from hermesd.core.entries import CallView, Diff, Entry, Image, Todo
+from hermesd.core.config import Config, Mode
+from hermesd.core.entries import CallEnded, CallView, Diff, Entry, Image, Todo
 from hermesd.core.errors import InvalidInput
 from hermesd.core.events import Event
-from hermesd.core.frontend import Permission, Question, Reply
+from hermesd.core.frontend import Peer, Permission, Question, Reply
 from hermesd.execution.jobs import Jobs
 from hermesd.languages.detection import ServerSpec
 from hermesd.languages.pool import Pool
-from hermesd.policy.gate import Effect, Reads
+from hermesd.policy.gate import Acts, Effect, Reads
 from hermesd.policy.paths import Territory
-from hermesd.providers.exchange import ToolSpec
+from hermesd.providers.exchange import Json, ToolSpec
+from hermesd.providers.router import Router
+from hermesd.providers.targets import Lineup
+from hermesd.store.database import Database
+from hermesd.store.grants import Grant
 from hermesd.workspace.files import Files
 from hermesd.workspace.proposal import Change, Proposal
 from hermesd.workspace.seen import Seen
@@ -25,6 +30,10 @@ from hermesd.workspace.seen import Seen
 class Host(Protocol):
     """The part of a running turn that tools may use."""
 
+    home: Path  # the state directory
+    config: Config
+    database: Database
+    router: Router
     cwd: Path
     territory: Territory
     env: Mapping[str, str]  # the prompting editor's, without provider keys
@@ -34,7 +43,30 @@ class Host(Protocol):
     languages: Pool
 
     @property
+    def project(self) -> str: ...
+
+    @property
+    def mode(self) -> Mode: ...
+
+    @property
+    def peer(self) -> Peer:
+        """The prompting connection. Its environment holds keys, so commands get `env` instead."""
+
+    @property
     def todos(self) -> Sequence[Todo]: ...
+
+    async def models(self) -> Lineup: ...
+
+    async def grants(self) -> Collection[Grant]: ...
+
+    async def notify(self, text: str) -> None:
+        """Tell the user something, once in a turn."""
+
+    async def run_tool(self, name: str, arguments: Json, limit_chars: int) -> CallEnded:
+        """Make a call of one's own, through the gate. The editor shows it; the model does not see it."""
+
+    async def authorise(self, call_id: str, view: CallView, effect: Acts) -> str:
+        """Pass the gate again, for something that a running call has come upon. Raises unless it may go on."""
 
     def publish(self, event: Event) -> None: ...
 
@@ -45,7 +77,8 @@ class Host(Protocol):
     async def servers_for(self, path: Path) -> list[ServerSpec]:
         """The language servers for a file that the user has agreed to."""
 
-    async def unlisted_tools(self) -> Sequence[ToolSpec]: ...
+    async def unlisted_tools(self) -> Sequence[ToolSpec]:
+        """Waits for servers that are still connecting."""
 
     async def remember_changes(self, changes: Sequence[Change]) -> None:
         """Make what a command did to files undoable."""
@@ -84,6 +117,15 @@ class Tool(Struct, frozen=True):
     async def run(self, call: Call) -> Outcome | Proposal:
         """A tool that edits only proposes. Raises HermesError for a failure that the model should hear of."""
         raise NotImplementedError
+
+
+class Listing(Struct, frozen=True):
+    """A tool as the registry holds it."""
+
+    spec: ToolSpec
+    build: Callable[[Json], Tool]  # from a call's arguments; raises InvalidInput
+    listed: bool
+    toolset: str
 
 
 def resolve(cwd: Path, path: str) -> Path:

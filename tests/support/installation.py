@@ -78,6 +78,7 @@ class Installation:
         self.project, self.config = project, {}
         self.configure(
             model={"main": "test/main", "auxiliary": "test/small", "titles": False},
+            learning={"reflect": False},
             providers={"test": {"api": "chat", "base_url": model.url, "context_window": 128_000}},
         )
         return self

@@ -7,6 +7,9 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct, inspect
 
+from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config.terminal import TerminalConfig
+from hermesd.core.config.web import WebConfig
 from hermesd.core.errors import InvalidInput
 
 Mode = Literal["ask", "accept-edits", "plan", "auto"]
@@ -62,6 +65,7 @@ class ModelConfig(Struct, frozen=True):
     effort: Effort = "default"
     titles: bool = True
     turn_cost_limit_usd: _Positive | None = None
+    compactor: str | None = None  # a plugin's
 
 
 class LanguageServerConfig(Struct, frozen=True):
@@ -75,11 +79,48 @@ class DaemonConfig(Struct, frozen=True):
     child_idle_s: _Positive = 600
 
 
+class LearningConfig(Struct, frozen=True):
+    reflect: bool = True
+    daily_reflections: Annotated[int, Meta(ge=0)] = 50
+    curate: bool = True
+    embeddings: bool = False
+
+
+class SkillsConfig(Struct, frozen=True):
+    disabled: tuple[str, ...] = ()
+
+
+class Switches(Struct, frozen=True):
+    """Names of tools and toolsets."""
+
+    disabled: tuple[str, ...] = ()
+    enabled: tuple[str, ...] = ()
+
+
+class ToolsConfig(Switches, frozen=True):
+    sets: dict[str, tuple[str, ...]] = {}
+    projects: dict[str, Switches] = {}  # by folder
+
+
+class DelegationConfig(Struct, frozen=True):
+    max_steps: Annotated[int, Meta(gt=0)] = 50
+    max_parallel: Annotated[int, Meta(gt=0)] = 3
+    max_depth: Annotated[int, Meta(gt=0, le=5)] = 1
+    model: str | None = None
+
+
 class Config(Struct, frozen=True):
     model: ModelConfig = ModelConfig()
     providers: dict[str, ProviderConfig] = {}
     language_servers: dict[str, LanguageServerConfig] = {}
     daemon: DaemonConfig = DaemonConfig()
+    learning: LearningConfig = LearningConfig()
+    skills: SkillsConfig = SkillsConfig()
+    tools: ToolsConfig = ToolsConfig()
+    delegation: DelegationConfig = DelegationConfig()
+    mcp_servers: dict[str, McpServerConfig] = {}
+    web: WebConfig = WebConfig()
+    terminal: TerminalConfig = TerminalConfig()
 
 
 _SHAPE = inspect.type_info(Config)

@@ -1,0 +1,7 @@
+"""`[terminal]`: where commands run."""
+
+from msgspec import Struct
+
+
+class TerminalConfig(Struct, frozen=True):
+    pass

@@ -1,0 +1,7 @@
+"""`[web]`."""
+
+from msgspec import Struct
+
+
+class WebConfig(Struct, frozen=True):
+    pass
