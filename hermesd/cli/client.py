@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import socket
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import click
 
 from hermesd import __version__
 from hermesd.relay import places
-from hermesd.relay.handshake import Unreachable, connect
+from hermesd.relay.handshake import MAX_MESSAGE_BYTES, Unreachable, connect
 
 Json = dict[str, Any]
 
@@ -22,16 +23,24 @@ class Refused(click.ClickException):
         self.code = code
 
 
+class Gone(Refused):
+    def __init__(self) -> None:
+        super().__init__("The daemon stopped. Finished steps are saved, and the session can be continued.")
+
+
 class Client:
     def __init__(self, capabilities: Json | None = None) -> None:
         self.on_update: Callable[[Json], None] = lambda _: None
         self.on_request: Callable[[str, Json], Json] = lambda *_: {"outcome": {"outcome": "cancelled"}}
+        # Gets all but the response that is being waited for. A client that answers in its own time replaces it.
+        self.on_message: Callable[[Json], None] = self._serve
         try:
             self._socket = connect(places.state_directory(), "acp")
         except Unreachable as error:
             raise Refused(str(error)) from None
         self._ids = itertools.count(1)
         self._received = bytearray()
+        self._searched = 0
         info = {"name": "hermesd-cli", "version": __version__}
         self.request("initialize", protocolVersion=1, clientCapabilities=capabilities or {}, clientInfo=info)
 
@@ -45,41 +54,66 @@ class Client:
     def notify(self, method: str, **params: Any) -> None:
         self._send(method=method, params=params)
 
+    def reply(self, number: int | str, result: Json) -> None:
+        self._send(id=number, result=result)
+
     def wait(self, number: int) -> Json:
         """Serve the daemon until it answers. Can be interrupted and called again."""
         while True:
-            message = self._receive()
-            if message.get("method") == "session/update":
-                self.on_update(message["params"]["update"])
-            elif "method" in message and "id" in message:
-                self._send(id=message["id"], result=self.on_request(message["method"], message["params"]))
-            elif "error" in message and message["id"] in (number, None):
+            if (message := self._take()) is None:
+                self._read(0)
+            elif "method" in message or message["id"] not in (number, None):
+                self.on_message(message)
+            elif "error" in message:
                 raise Refused(message["error"]["message"], message["error"]["code"])
-            elif message.get("id") == number:
+            else:
                 result: Json = message["result"]
                 return result
 
-    def _send(self, **message: Any) -> None:
+    def poll(self) -> None:
+        """Serve what has arrived, without waiting for more."""
         try:
-            self._socket.sendall(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+            self._read(socket.MSG_DONTWAIT)
+        finally:
+            while (message := self._take()) is not None:
+                self.on_message(message)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _serve(self, message: Json) -> None:
+        if message.get("method") == "session/update":
+            self.on_update(message["params"]["update"])
+        elif "method" in message and "id" in message:
+            self.reply(message["id"], self.on_request(message["method"], message["params"]))
+
+    def _send(self, **message: Any) -> None:
+        data = json.dumps({"jsonrpc": "2.0", **message}).encode()
+        if len(data) >= MAX_MESSAGE_BYTES:
+            raise Refused(f"That is over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB. Name a file instead.")
+        try:
+            self._socket.sendall(data + b"\n")
         except OSError:
-            raise _gone() from None
+            raise Gone from None
 
-    def _receive(self) -> Json:
-        searched = 0
-        while (end := self._received.find(b"\n", searched)) < 0:
-            searched = len(self._received)
-            try:
-                data = self._socket.recv(1 << 18)
-            except OSError:
-                data = b""
-            if not data:
-                raise _gone()
-            self._received += data
-        message: Json = json.loads(self._received[:end])
-        del self._received[: end + 1]
+    def _read(self, flags: int) -> None:
+        try:
+            data = self._socket.recv(1 << 18, flags)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            raise Gone
+        self._received += data
+
+    def _take(self) -> Json | None:
+        if (end := self._received.find(b"\n", self._searched)) < 0:
+            self._searched = len(self._received)
+            return None
+        line, self._received[: end + 1], self._searched = self._received[:end], b"", 0
+        message: Json = json.loads(line)
         return message
-
-
-def _gone() -> Refused:
-    return Refused("The daemon stopped. Finished steps are saved; `hermesd run --continue` goes on from there.")

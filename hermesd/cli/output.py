@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -27,8 +27,40 @@ def say_json(value: object) -> None:
 
 
 def say_diff(path: str, old: str | None, new: str) -> None:
+    say(f"{path}{' (new file)' if old is None else ''}", err=True, bold=True)
+    for line in diff_lines(old, new):
+        say(line, err=True, fg=_DIFF_COLOURS.get(line[:1]))
+
+
+def diff_lines(old: str | None, new: str) -> list[str]:
+    """The lines of a unified diff, with nothing in them that a reviewer could not see."""
+    from hermesd.core.suspicion import unhidden
     from hermesd.workspace.diffing import unified
 
-    say(f"{path}{' (new file)' if old is None else ''}", err=True, bold=True)
-    for line in unified(old or "", new).removesuffix("\n").split("\n"):
-        say(line, err=True, fg=_DIFF_COLOURS.get(line[:1]))
+    return unhidden(harmless(unified(old or "", new))).split("\n")[:-1]
+
+
+def short_path(path: str) -> str:
+    """From the current folder if it is inside it, else from the home folder or the root."""
+    for folder, short in ((os.getcwd(), ""), (os.path.expanduser("~"), "~/")):
+        if path.startswith(folder + os.sep):
+            return short + path[len(folder) + 1 :]
+    return path
+
+
+def unfenced(markdown: str) -> list[str]:
+    """The lines without their code fences. What is up for approval is shown as it is, never rendered."""
+    lines, fence = [], None
+    for line in markdown.removesuffix("\n").split("\n"):
+        if line == fence:
+            fence = None
+        elif fence is None and (opening := re.fullmatch(r"(`{3,})\w*", line)):
+            fence = opening[1]
+        else:
+            lines.append(line)
+    return lines
+
+
+def content_lines(content: list[dict[str, Any]]) -> list[str]:
+    """The text in a tool call's content."""
+    return [line for item in content if item["type"] == "content" for line in unfenced(item["content"].get("text", ""))]

@@ -1,116 +1,127 @@
 """`hermesd run`: one prompt, with the answer on stdout and everything else on stderr."""
 
-import os
+import codecs
+import contextlib
+import signal
 import sys
+import termios
+from typing import Any
 
 import click
 
 from hermesd.cli.client import AUTH_REQUIRED, Client, Json, Refused
-from hermesd.cli.output import json_option, say, say_diff, say_json
+from hermesd.cli.opening import Wanted, connect, earlier_session, open_session, session_options, text_prompt
+from hermesd.cli.output import content_lines, json_option, say, say_diff, say_json, short_path
+from hermesd.cli.questions import Approval, Form, Unclear, question_of
 
-EXIT_REFUSED, EXIT_LIMIT, EXIT_NO_MODEL, EXIT_CANCELLED = 3, 4, 5, 130
-MODES = ("ask", "accept-edits", "plan", "auto")
-CAPABILITIES: Json = {"session": {"notices": {}}, "elicitation": {"form": {}}}
-_KEYS = {"allow": "y", "review-hunks": "h", "allow-always": "a", "reject": "n", "reject-always": "never"}
+EXIT_ERROR, EXIT_REFUSED, EXIT_LIMIT, EXIT_NO_MODEL, EXIT_CANCELLED = 1, 3, 4, 5, 130
+_LAST_LINES = 12
+_UNATTENDED = "Nobody is there to approve anything in this run. Do what you can without it, and say what is left."
+STOPS = {
+    "cancelled": "Cancelled.",
+    "max_tokens": "Stopped: the reply reached the model's output limit.",
+    "max_turn_requests": "Stopped: the turn reached a limit.",
+    "refusal": "Stopped: the model refused.",
+}
 
 
 @click.command()
 @click.argument("prompt", nargs=-1)
-@click.option("--mode", type=click.Choice(MODES), help="What runs without asking.")
-@click.option("--model", metavar="PROVIDER/MODEL", help="The model for this session.")
-@click.option("--continue", "-c", "go_on", is_flag=True, help="Continue this folder's latest session.")
-@click.option("--session", metavar="ID", help="Continue that session.")
+@session_options
 @json_option
-def run(
-    prompt: tuple[str, ...], mode: str | None, model: str | None, go_on: bool, session: str | None, as_json: bool
-) -> None:
-    """Run one PROMPT in the current folder. With none, or -, it is read from stdin.
+def run(prompt: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Run one PROMPT in the current folder. With none it is read from stdin; a last word of - appends stdin.
 
     Exit codes: 0 done, 1 error, 2 bad usage, 3 a call was refused, 4 a limit was reached, 5 no model, 130 cancelled.
     """
     interactive = sys.stdin.isatty() and sys.stderr.isatty()
-    text = " ".join(prompt)
-    if text in ("", "-"):
-        text = click.prompt("Prompt", err=True) if interactive else sys.stdin.buffer.read().decode(errors="replace")
-    if not text.strip():
-        raise click.UsageError("The prompt is empty.")
-    if model:
-        os.environ["HERMESD_MODEL"] = model
-    watcher, report = Watcher(interactive=interactive, quiet=as_json), {}
+    text = _prompt_text(prompt, interactive)
+    watcher = Watcher(interactive=interactive, quiet=as_json)
+    report: Json = {"sessionId": None, "stopReason": None, "error": None}
+    # The daemon would go on with the turn after `timeout` or a closed terminal had ended this process.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
-        client = Client(CAPABILITIES)
-        report["sessionId"] = open_session(
-            client, session, go_on=go_on, mode=mode, model=model, interactive=interactive
-        )
-        report["stopReason"] = reason = watcher.follow(client, report["sessionId"], text)
-        code = (
-            EXIT_CANCELLED
-            if reason == "cancelled"
-            else EXIT_LIMIT
-            if reason != "end_turn"
-            else EXIT_REFUSED * bool(watcher.refused)
-        )
+        _converse(Wanted(**options), text, watcher, report)
+        if stop := STOPS.get(report["stopReason"]):
+            say(stop, err=True, fg="yellow")
+            code = EXIT_CANCELLED if report["stopReason"] == "cancelled" else EXIT_LIMIT
+        else:
+            code = EXIT_REFUSED if watcher.refused else 0
+    except KeyboardInterrupt:
+        report["stopReason"], code = "cancelled", EXIT_CANCELLED
     except Refused as error:
         watcher.end_line()
         say(f"Error: {error.message}", err=True, fg="red")
-        report["error"], code = error.message, EXIT_NO_MODEL if error.code == AUTH_REQUIRED else 1
+        report["error"], code = error.message, EXIT_NO_MODEL if error.code == AUTH_REQUIRED else EXIT_ERROR
     if as_json:
-        say_json({**report, **watcher.summary()})
+        say_json(report | watcher.summary())
     sys.exit(code)
 
 
-def open_session(
-    client: Client, session: str | None, *, go_on: bool, mode: str | None, model: str | None, interactive: bool
-) -> str:
-    from hermesd.cli.sessions import find_session, listed
+def _prompt_text(words: tuple[str, ...], interactive: bool) -> str:
+    text = " ".join(words)
+    if not words and interactive:
+        text = click.prompt("Prompt", err=True)
+    elif words[-1:] in ((), ("-",)):
+        data = sys.stdin.buffer.read()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        piped = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        text = "\n\n".join(filter(None, (" ".join(words[:-1]), piped)))
+    if not text.strip():
+        raise click.UsageError("The prompt is empty.")
+    return text
 
-    cwd = os.getcwd()
-    if session:
-        session = find_session(client, session)["sessionId"]
-    elif go_on and not (session := next((row["sessionId"] for row in listed(client, cwd) if row["title"]), None)):
-        raise Refused("This folder has no session to continue.")
-    if session:
-        row = find_session(client, session)
-        client.request("session/resume", sessionId=session, cwd=cwd, additionalDirectories=row["additionalDirectories"])
-    else:
-        try:
-            session = client.request("session/new", cwd=cwd)["sessionId"]
-        except Refused as error:
-            if error.code != AUTH_REQUIRED or not interactive:
-                raise
-            from hermesd.cli.setup import setup
 
-            say("No model is set up yet.", err=True)
-            click.get_current_context().invoke(setup)
-            session = client.request("session/new", cwd=cwd)["sessionId"]
-    for name, value in (("mode", mode), ("model", model)):
-        if value:
-            client.request("session/set_config_option", sessionId=session, configId=name, value=value)
-    return str(session)
+def _converse(wanted: Wanted, text: str, watcher: "Watcher", report: Json) -> None:
+    client = connect(wanted)
+    row = earlier_session(client, wanted)
+    # Attaching would draw the turn's open question here, where it might be refused unseen.
+    if row and "_meta" in row:
+        raise Refused(f"That session is in a turn. `hermesd chat --session {row['sessionId']}` follows it.")
+    opened = open_session(client, row, wanted, replay=False, interactive=watcher.interactive)
+    report["sessionId"] = session = opened["sessionId"]
+    turns = [("/worktree", True), (text, False), ("/worktree merge", True)] if wanted.worktree else [(text, False)]
+    for line, aside in turns:
+        report["stopReason"] = watcher.follow(client, session, line, aside=aside)
+        if report["stopReason"] != "end_turn":
+            break
+    if wanted.worktree and (report["stopReason"] != "end_turn" or watcher.refused):
+        say(f'To merge what is left in the worktree: hermesd run --session {session} "/worktree merge"', err=True)
 
 
 class Watcher:
     """Shows a turn, and answers what it asks."""
 
     def __init__(self, *, interactive: bool, quiet: bool) -> None:
+        self.interactive = interactive
         self.refused: list[str] = []
-        self._interactive = interactive
         self._quiet = quiet
+        self._aside = False
         self._text: list[str] = []
         self._calls: dict[str, Json] = {}
-        self._reviewed: set[str] = set()
+        self._approvals: dict[str, Approval] = {}  # the latest for each call
         self._notices: list[str] = []
         self._usage: Json | None = None
         self._mid_line = False
 
-    def follow(self, client: Client, session: str, text: str) -> str:
-        client.on_update, client.on_request = self.show, self.answer
-        number = client.start("session/prompt", sessionId=session, prompt=[{"type": "text", "text": text}])
+    def follow(self, client: Client, session: str, text: str, *, aside: bool) -> str:
+        """The reply to an aside is no part of the answer."""
+        client.on_update, client.on_request, self._aside = self.show, self.answer, aside
+        number = client.start("session/prompt", sessionId=session, prompt=text_prompt(text))
         try:
             reply = client.wait(number)
         except (KeyboardInterrupt, click.Abort):
             client.notify("session/cancel", sessionId=session)
+            client.on_request = lambda *_: {"outcome": {"outcome": "cancelled"}}
             reply = client.wait(number)
+        except OSError:  # Nobody reads the output any more.
+            with contextlib.suppress(Refused):
+                client.on_message = lambda _: None
+                client.notify("session/cancel", sessionId=session)
+                client.wait(number)
+            raise
         self.end_line()
         return str(reply["stopReason"])
 
@@ -131,13 +142,16 @@ class Watcher:
 
     def show(self, update: Json) -> None:
         match update["sessionUpdate"]:
+            case "agent_message_chunk" if self._aside:
+                self._notices.append(update["content"]["text"])
+                say(update["content"]["text"], err=True)
             case "agent_message_chunk":
                 self._text.append(text := update["content"]["text"])
-                if not self._quiet:
+                if text and not self._quiet:
                     self._mid_line = not text.endswith("\n")
                     say(text, nl=False)
             case "tool_call" | "tool_call_update":
-                if self._text and not self._text[-1].endswith("\n"):
+                if self._text and not self._aside and not self._text[-1].endswith("\n"):
                     self._text.append("\n")
                 call = self._calls.setdefault(update["toolCallId"], {})
                 call.update(update)
@@ -146,72 +160,66 @@ class Watcher:
             case "notice":
                 self._notices.append(update["title"])
                 self.end_line()
-                say(update["title"], err=True, fg="yellow")
+                say(update["title"], err=True, fg="yellow" if update["severity"] != "info" else None)
             case "usage_update":
                 self._usage = {name: update.get(name) for name in ("used", "size", "cost")}
 
     def answer(self, method: str, params: Json) -> Json:
         self.end_line()
-        if method == "elicitation/create":
-            return self._clarify(params) if self._interactive else {"action": "decline"}
-        call, options = params["toolCall"], {_KEYS[option["optionId"]]: option for option in params["options"]}
-        key, feedback = "n", ""
-        if self._interactive:
-            self._reviewed.add(call["toolCallId"])
+        question = question_of(method, params)
+        if isinstance(question, Form):
+            if not self.interactive:
+                return {"action": "decline"}
+            say(f"\n{question.message}", err=True, bold=True)
+            return _ask(question)
+        call = question.call
+        self._approvals[call["toolCallId"]] = question
+        if self.interactive or not question.advisory:
             say(f"\n{call['title']}", err=True, bold=True)
-            _show_content(call["content"], with_text=True)
-            say("  ".join(f"[{key}] {option['name']}" for key, option in options.items()), err=True, fg="cyan")
-            key, feedback = _choose(list(options))
-        if key == "n" and not params.get("_meta", {}).get("hermesd", {}).get("advisory"):
+            _show_diffs(call["content"])
+            _show_lines(question.notes)
+        reply = _ask(question) if self.interactive else question.choose("n", "" if question.advisory else _UNATTENDED)
+        if question.refused and not question.advisory:
             self.refused.append(call["title"])
-            if not self._interactive:
-                feedback = (
-                    "Nobody is there to approve anything in this run. Do what you can without it, and say what is left."
-                )
-                say(f"Refused, with no terminal to ask on: {call['title']}. See --mode.", err=True, fg="yellow")
-        outcome = {"outcome": "selected", "optionId": options[key]["optionId"]}
-        return {"outcome": outcome, "_meta": {"hermesd": {"feedback": feedback}}}
-
-    def _clarify(self, params: Json) -> Json:
-        choices = params["requestedSchema"]["properties"]["answer"].get("enum", [])
-        say(
-            "\n".join([params["message"], *(f"  {n}. {choice}" for n, choice in enumerate(choices, 1))]),
-            err=True,
-            bold=True,
-        )
-        answer = click.prompt("Answer", err=True)
-        numbered = {str(n): choice for n, choice in enumerate(choices, 1)}
-        content = {"answer": numbered[answer]} if answer in numbered else {"other" if choices else "answer": answer}
-        return {"action": "accept", "content": content}
+            if not self.interactive:
+                say("Refused, with no terminal to ask on. --mode chooses what runs unasked.", err=True, fg="yellow")
+        return reply
 
     def _show_call(self, call: Json) -> None:
         self.end_line()
-        failed = call["status"] == "failed"
+        failed, approval = call["status"] == "failed", self._approvals.get(call["toolCallId"])
+        if approval and approval.advisory:
+            return
         say(f"{'✗' if failed else '✓'} {call['title']}", err=True, fg="red" if failed else None, dim=not failed)
-        unseen = call["toolCallId"] not in self._reviewed or call["kind"] == "execute"
-        _show_content(
-            call.get("content", []) if unseen or failed else [],
-            with_text=failed or call["kind"] == "execute",
-            last_lines=12,
-        )
+        if not (approval and approval.hunks):
+            _show_diffs(call.get("content", []))
+        if (failed or call["kind"] == "execute") and not (approval and approval.refused):
+            _show_lines(content_lines(call.get("content", []))[-_LAST_LINES:], dim=True)
 
 
-def _show_content(content: list[Json], *, with_text: bool, last_lines: int = 0) -> None:
+def _show_diffs(content: list[Json]) -> None:
     for item in content:
         if item["type"] == "diff":
-            say_diff(os.path.relpath(item["path"]), item["oldText"], item["newText"])
-        elif with_text:
-            lines = item["content"]["text"].split("\n")
-            fence = lines[-1] if lines[-1].startswith("```") else None
-            shown = [line for line in lines if not (fence and line.removesuffix("sh").removesuffix("diff") == fence)]
-            say("\n".join(f"  {line}" for line in shown[-last_lines:]), err=True, dim=bool(last_lines))
+            say_diff(short_path(item["path"]), item.get("oldText"), item["newText"])
 
 
-def _choose(keys: list[str]) -> tuple[str, str]:
-    """A key, and any words after it as a remark for the model."""
+def _show_lines(lines: list[str], **style: Any) -> None:
+    for line in lines:
+        say(f"  {line}", err=True, **style)
+
+
+def _ask(question: Approval | Form) -> Json:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
     while True:
-        word, _, remark = click.prompt(f"{'/'.join(keys)}, then a remark if you like", err=True).strip().partition(" ")
-        key = {"yes": "y", "no": "n"}.get(word.lower().rstrip(",:"), word.lower().rstrip(",:"))
-        # A sentence that merely starts with "a" must not grant anything.
-        if key in keys and not (key == "a" and remark):
-            return key, remark.strip()
+        if question.choices:
+            between = "  " if isinstance(question, Approval) else "\n"
+            say(between.join(f"[{key}] {name}" for key, name in question.choices.items()), err=True, fg="cyan")
+        label = question.label if isinstance(question, Form) else "/".join(question.choices) + ", then any remark"
+        say(f"{label}: ", err=True, nl=False)
+        if not (line := sys.stdin.buffer.readline()):
+            raise click.Abort
+        try:
+            if reply := question.answer(line.decode(errors="replace")):
+                return reply
+        except Unclear as unclear:
+            say(str(unclear), err=True, fg="yellow")

@@ -39,6 +39,14 @@ def find_session(client: Client, prefix: str) -> Json:
     return found[0]
 
 
+def update_time(row: Json) -> str:
+    return _local_time(row["updatedAt"])
+
+
+def _local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+
+
 @click.group()
 def sessions() -> None:
     """List, show, export, import and delete sessions."""
@@ -56,9 +64,8 @@ def list_(everywhere: bool, as_json: bool) -> None:
         )
         return
     for row in rows:
-        when = datetime.fromisoformat(row["updatedAt"]).astimezone()
         extra = (" [running]" if "_meta" in row else "") + (f"  ({row['cwd']})" if everywhere else "")
-        say(f"{row['sessionId']}  {when:%Y-%m-%d %H:%M}  {row['title'] or '(empty)'}{extra}")
+        say(f"{row['sessionId']}  {update_time(row)}  {row['title'] or '(empty)'}{extra}")
     if not rows:
         say("No sessions." if everywhere else "No sessions in this folder. --all lists the others.", err=True)
 

@@ -1,0 +1,250 @@
+"""The input line, its keys, and the live area above it."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import ConditionalCompleter, ThreadedCompleter
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import BufferControl, Dimension, FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.layout.menus import CompletionsMenu
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import SearchToolbar
+
+from hermesd.cli.chat.completion import Completions
+from hermesd.cli.chat.conversation import Conversation
+from hermesd.cli.chat.painting import Painter
+from hermesd.cli.client import Refused
+from hermesd.cli.questions import Form, Unclear
+from hermesd.core.suspicion import SECRET
+
+Step = Callable[[], None] | None  # what to do away from the screen; None is to leave
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_FRAME_S = 0.05
+_TICK_S = 0.12
+_MENU_ROWS = 8
+_MENU_STYLES = {
+    "completion-menu": "bg:default fg:default",
+    "completion-menu.completion.current": "bg:default fg:default reverse",
+    "completion-menu.meta.completion": "bg:default fg:default dim",
+    "completion-menu.meta.completion.current": "bg:default fg:default nodim",
+    "scrollbar.background": "bg:default",
+    "scrollbar.button": "bg:default reverse",
+}
+
+
+class _History(FileHistory):
+    def store_string(self, string: str) -> None:
+        if not SECRET.search(string):
+            with contextlib.suppress(OSError, UnicodeError):  # A full disk must not stop the chat.
+                Path(str(self.filename)).touch(0o600)
+                super().store_string(string)
+
+
+class Screen:
+    def __init__(self, conversation: Conversation, painter: Painter, home: Path) -> None:
+        self._talk = conversation
+        self._paint = painter
+        self._hint = ""
+        self._leaving = False  # Ctrl-C was the last key
+        # A message that was begun before a question came is still a message, and never the answer.
+        self._drafting = False
+        self._frame: asyncio.TimerHandle | None = None
+        self._watched: int | None = None
+        completer = Completions(lambda: conversation.commands, conversation.arguments)
+        self._buffer = Buffer(
+            history=_History(home / "chat_history"),
+            completer=ConditionalCompleter(ThreadedCompleter(completer), Condition(lambda: not self._answering)),
+            complete_while_typing=True,
+            on_text_changed=self._typed,
+            tempfile_suffix=".md",
+        )
+        search = SearchToolbar(backward_search_prompt="History: ", ignore_case=True)
+        entry = Window(
+            BufferControl(self._buffer, search_buffer_control=search.control, preview_search=True),
+            get_line_prefix=self._prefix,
+            height=Dimension(min=1, max=12),
+            wrap_lines=True,
+            dont_extend_height=True,
+        )
+        layout = HSplit([_rows(self._above), entry, search, CompletionsMenu(_MENU_ROWS), _rows(self._below), Window()])
+        output = Vt100_Output.from_pty(sys.stdout, term=os.environ.get("TERM"))
+        output.enable_cpr = False  # Nothing here needs the cursor's row, and asking after each line would be slow.
+        self._app: Application[Step] = Application(
+            Layout(layout, entry),
+            style=Style.from_dict(_MENU_STYLES),
+            key_bindings=self._keys(),
+            erase_when_done=True,
+            color_depth=ColorDepth.MONOCHROME if painter.colourless else None,
+            output=output,
+        )
+
+    def run(self) -> Step:
+        try:
+            return self._app.run(pre_run=self._begin)
+        finally:
+            self._frame = self._watched = None
+
+    def print_finished(self) -> None:
+        if lines := self._talk.transcript.take():
+            if self._app.is_running:
+                self._app.renderer.erase()
+            self._app.output.write_raw("\n".join([*lines, ""]))
+            self._app.output.flush()
+
+    @property
+    def _answering(self) -> bool:
+        return self._talk.question is not None and not self._drafting
+
+    def _begin(self) -> None:
+        if self._talk.client:
+            self._watched = self._talk.client.fileno()
+            asyncio.get_running_loop().add_reader(self._watched, self._poll)
+        self._poll()
+
+    def _poll(self) -> None:
+        with self._talking():
+            if self._talk.client:
+                self._talk.client.poll()
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        """Around anything that reaches the daemon or changes the conversation."""
+        loop, asked = asyncio.get_running_loop(), self._talk.question
+        try:
+            yield
+        except Refused as error:
+            self._talk.lose(error)
+        if self._talk.client is None and self._watched is not None:
+            loop.remove_reader(self._watched)
+            self._watched = None
+        if self._talk.question is not asked:
+            self._drafting, self._hint = bool(self._buffer.text), ""
+            self._draw()  # A question is on the screen before a key can answer it.
+        self._frame = self._frame or loop.call_later(_FRAME_S, self._draw)
+
+    def _draw(self) -> None:
+        if self._frame:
+            self._frame.cancel()
+        self._frame = asyncio.get_running_loop().call_later(_TICK_S, self._draw) if self._talk.busy else None
+        if self._talk.returned:
+            text = "\n".join(filter(None, [*self._talk.returned, self._buffer.text]))
+            self._buffer.document, self._talk.returned, self._drafting = Document(text), [], True
+        self.print_finished()
+        self._app.invalidate()
+
+    def _typed(self, buffer: Buffer) -> None:
+        self._hint, self._leaving = "", False
+        self._drafting = self._drafting and bool(buffer.text)
+
+    def _prefix(self, line: int, wrapped: int) -> ANSI:
+        mark = ("?", "warning") if self._answering else ("❯", "accent")
+        return ANSI("  " if line or wrapped else f"{self._paint.line(mark)} ")
+
+    def _above(self) -> list[str]:
+        talk, paint = self._talk, self._paint
+        lines = [*talk.transcript.live(with_calls=talk.question is None), ""]
+        lines += [paint.line(("↳ joins this turn: ", "accent"), (text, "muted")) for text in talk.steered]
+        lines += [paint.line(("↳ after this turn: ", "accent"), (text, "muted")) for text in talk.held]
+        if question := talk.question:
+            for key, name in question.choices.items():
+                lines += paint.text((f"{key:<{max(map(len, question.choices))}}  ", "accent"), (name, "none"), indent=2)
+            label = (
+                question.label if isinstance(question, Form) else "Type a key and Enter. A remark may follow y or n."
+            )
+            lines += paint.text(("Send or clear your message first." if self._drafting else label, "muted"), indent=2)
+        elif talk.started_at is not None:
+            seconds = time.monotonic() - talk.started_at
+            state = "Cancelling" if talk.cancelling else "Working"
+            spinner = _SPINNER[int(seconds / _TICK_S) % len(_SPINNER)]
+            lines.append(paint.line((f"{spinner} {state} ", "accent"), (f"{seconds:.0f} s · Ctrl-C cancels", "muted")))
+        lines.append(paint.line(("─" * paint.width, "muted")))
+        # What does not fit on the screen could not be erased again.
+        taken = 3 + min(self._buffer.document.line_count, 12) + (_MENU_ROWS if self._buffer.complete_state else 0)
+        return lines[-max(shutil.get_terminal_size().lines - taken, 1) :]
+
+    def _below(self) -> list[str]:
+        talk, paint = self._talk, self._paint
+        if self._hint:
+            return paint.text((self._hint, "warning"), indent=2)
+        facts = [talk.setting("model"), "" if talk.client else "not connected"]
+        if talk.usage.get("size"):
+            facts.append(f"{talk.usage['used'] / talk.usage['size']:.0%} of context")
+        if cost := talk.usage.get("cost"):
+            facts.append(f"${cost['amount']:.2f}")
+        mode = talk.setting("mode")
+        rest = "".join(f" · {fact}" for fact in facts if fact)
+        return [paint.line((f"  {mode}", {"ask": "muted", "auto": "warning"}.get(mode, "accent")), (rest, "muted"))]
+
+    def _keys(self) -> KeyBindings:
+        keys, buffer = KeyBindings(), self._buffer
+        empty = Condition(lambda: not buffer.text)
+        for sequence, action, when in (
+            (["enter"], self._enter, ~is_searching),
+            (["escape", "enter"], lambda _: buffer.insert_text("\n"), ~is_searching),
+            (["c-j"], lambda _: buffer.insert_text("\n"), ~is_searching),
+            (["c-c"], self._interrupt, ~is_searching),
+            (["<sigint>"], self._interrupt, ~is_searching),
+            (["c-d"], lambda _: self._app.exit(result=None), empty & ~is_searching),
+            (["c-z"], lambda _: self._app.suspend_to_background(), ~is_searching),
+            (["c-x", "c-e"], lambda _: buffer.open_in_editor(), ~is_searching),
+            (["s-tab"], self._next_mode, Condition(lambda: buffer.complete_state is None)),
+        ):
+            keys.add(*sequence, filter=when)(action)
+        return keys
+
+    def _enter(self, _: KeyPressEvent) -> None:
+        buffer, talk = self._buffer, self._talk
+        text = buffer.text.strip()
+        if buffer.complete_state and buffer.complete_state.current_completion and not text.startswith("/"):
+            buffer.complete_state = None  # Enter takes the path; the message may go on.
+        elif text in ("/quit", "/exit"):
+            self._app.exit(result=None)
+        elif self._answering and not text.startswith("/mode "):
+            try:
+                with self._talking():
+                    talk.answer(text)
+                    buffer.reset()
+            except Unclear as unclear:
+                if " " not in text:  # A sentence stays, to be put right.
+                    buffer.reset()
+                self._hint = str(unclear)
+        elif text:
+            buffer.reset(append_to_history=not buffer.text.startswith(" "))
+            self._drafting = False
+            with self._talking():
+                if step := talk.submit(text):
+                    self._app.exit(result=step)
+
+    def _interrupt(self, _: KeyPressEvent) -> None:
+        if self._talk.busy and not self._talk.cancelling:
+            with self._talking():
+                self._talk.cancel()
+        elif self._buffer.text:
+            self._buffer.reset()
+        elif self._leaving:
+            self._app.exit(result=None)
+        else:
+            self._hint, self._leaving = "Press Ctrl-C again, or Ctrl-D, to leave.", True
+
+    def _next_mode(self, _: KeyPressEvent) -> None:
+        with self._talking():
+            self._talk.next_mode()
+
+
+def _rows(lines: Callable[[], list[str]]) -> Window:
+    return Window(FormattedTextControl(lambda: ANSI("\n".join(lines()))), dont_extend_height=True)
