@@ -1,0 +1,189 @@
+--- The :Hermes command.
+local answers = require("hermesd.answers")
+local chat = require("hermesd.chat")
+local config = require("hermesd.config")
+local context = require("hermesd.context")
+local notify = require("hermesd.notify")
+local review = require("hermesd.review")
+local session = require("hermesd.session")
+local talk = require("hermesd.conversation")
+
+local M = {}
+
+local SCOPES = { "hunk", "file", "all" }
+
+---@type table<string, fun(argument: string, range: [integer, integer]?)>
+local actions = { toggle = chat.toggle, stop = session.cancel }
+
+function actions.add(_, range)
+  local mention = context.mention(range)
+  if not mention then
+    return notify("There is no file to add. Select some lines instead.")
+  end
+  chat.append(mention .. " ")
+  chat.focus()
+  session.open()
+end
+
+function actions.ask(text, range)
+  if text == "" and range then
+    return actions.add("", range)
+  elseif text == "" then
+    chat.focus()
+    return session.open()
+  end
+  local mention = range and context.mention(range)
+  chat.open()
+  chat.send(mention and text .. " " .. mention or text)
+end
+
+---@param act fun(request: hermesd.Request, argument: string)
+---@return fun(argument: string)
+local function on_request(act)
+  return function(argument)
+    if not talk.requests[1] then
+      return notify("Nothing is waiting for an answer.")
+    end
+    act(talk.requests[1], argument)
+  end
+end
+
+for name, kind in pairs({ accept = "allow_once", reject = "reject_once" }) do
+  actions[name] = on_request(function(request, argument)
+    local scope, reason = argument:match("^(%S*)%s*(.*)$")
+    if scope ~= "" and not vim.list_contains(SCOPES, scope) then
+      return notify(("Use :Hermes %s [hunk|file|all] [reason]."):format(name), vim.log.levels.WARN)
+    end
+    reason = reason ~= "" and reason or nil
+    if scope == "hunk" or scope == "file" then
+      review.decide(scope, name == "accept", reason)
+    else
+      answers.choose(request, kind, reason)
+    end
+  end)
+end
+
+actions.review = on_request(review.open)
+
+function actions.new()
+  session.switch()
+  chat.focus()
+end
+
+---@param info table An ACP session.
+---@return string
+local function describe(info)
+  local live = vim.tbl_get(info, "_meta", "hermesd") or {}
+  local state = live.waiting and "waiting for you" or live.running and "running" or info.updatedAt:sub(1, 10)
+  return ("%s  (%s%s)"):format(info.title or "Untitled", state, info.sessionId == talk.id and ", open" or "")
+end
+
+function actions.sessions()
+  local cwd, sessions = vim.fn.getcwd(), {}
+  local function page(cursor)
+    session.request("session/list", { cwd = cwd, cursor = cursor }, function(result)
+      vim.list_extend(sessions, result.sessions)
+      if result.nextCursor and #sessions < 200 then
+        return page(result.nextCursor)
+      elseif not sessions[1] then
+        return notify("This folder has no sessions yet.")
+      end
+      vim.ui.select(sessions, { prompt = "Session", format_item = describe }, function(info)
+        if info then
+          session.switch(info.sessionId, cwd)
+          chat.open()
+        end
+      end)
+    end)
+  end
+  page()
+end
+
+for _, id in ipairs({ "mode", "model", "effort" }) do
+  local function label(choice)
+    local mark = choice.value == talk.setting(id).currentValue and " (current)" or ""
+    return choice.name .. mark .. (choice.description and ": " .. choice.description or "")
+  end
+  actions[id] = function(value)
+    session.open(function(opened)
+      if not opened then
+        return
+      elseif value ~= "" then
+        return session.configure(id, value)
+      elseif not talk.setting(id) then
+        return notify(("There is no %s to choose. Run :Hermes setup."):format(id))
+      end
+      vim.ui.select(talk.setting(id).options, { prompt = talk.setting(id).name, format_item = label }, function(choice)
+        if choice then
+          session.configure(id, choice.value)
+        end
+      end)
+    end)
+  end
+end
+
+function actions.learned()
+  require("hermesd.learned").open()
+end
+
+function actions.setup()
+  local program, problem = config.program()
+  if not program then
+    chat.open()
+    talk.add({ kind = "notice", severity = "error", text = problem })
+    return
+  end
+  local buf = vim.api.nvim_create_buf(false, true)
+  vim.api.nvim_open_win(buf, true, { split = "below", win = -1 })
+  vim.fn.jobstart({ program, "setup" }, {
+    term = true,
+    on_exit = function(_, code)
+      if code == 0 then
+        session.open()
+      end
+    end,
+  })
+  vim.cmd.startinsert()
+end
+
+---@param command vim.api.keyset.create_user_command.command_args
+function M.run(command)
+  local range = command.range > 0 and { command.line1, command.line2 } or nil
+  local name, argument = vim.trim(command.args):match("^(%S*)%s*(.*)$")
+  if vim.startswith(name, "/") then
+    name, argument = "ask", command.args
+  elseif name == "" then
+    name = range and "add" or "toggle"
+  end
+  if not actions[name] then
+    return notify(("There is no :Hermes %s. To send a message, use :Hermes ask."):format(name), vim.log.levels.WARN)
+  end
+  actions[name](argument, range)
+end
+
+---@param lead string The word that is being typed.
+---@param line string The command line, up to the cursor.
+---@return string[]
+function M.complete(lead, line)
+  local name, rest = line:match("H%a*%s+(%S+)%s+(.*)$")
+  local words = {}
+  if lead:match("^[@/]") then
+    local _, matches = context.complete(lead, true)
+    return vim.tbl_map(function(match)
+      return match.word
+    end, matches or {})
+  elseif not name then
+    words = vim.fn.sort(vim.tbl_keys(actions))
+  elseif rest == lead and (name == "accept" or name == "reject") then
+    words = SCOPES
+  elseif talk.setting(name) then
+    words = vim.tbl_map(function(choice)
+      return choice.value
+    end, talk.setting(name).options)
+  end
+  return vim.tbl_filter(function(word)
+    return vim.startswith(word, lead)
+  end, words)
+end
+
+return M

@@ -1,0 +1,130 @@
+"""A real Neovim with the plugin loaded, driven by keys over its RPC socket."""
+
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+
+from tests.support import programs
+from tests.support.editor import WAIT_S
+from tests.support.installation import eventually
+
+PLUGIN = Path(__file__).resolve().parents[3] / "editors" / "neovim"
+
+
+class Neovim:
+    """`with Neovim(hermesd, "a.py") as nvim: nvim.ask("Do it"); nvim.wait_request()` leaves a request open."""
+
+    def __init__(self, installation, *files, version="0.12", options=None, env=None, terminal=(), installed=False):
+        self._folder = Path(tempfile.mkdtemp(prefix="nvim"))
+        address = self._folder / "socket"
+        command = [*terminal, programs.conda(f"nvim={version}") / "bin/nvim", "-n", "-i", "NONE", "--listen", address]
+        command += [] if terminal else ["--headless", "--cmd", "set columns=160 lines=50"]
+        if not installed:
+            settings = msgspec.json.encode({"program": installation.program, **(options or {})}).decode()
+            command += ["--clean", "--cmd", f"set runtimepath^={PLUGIN}"]
+            command += ["--cmd", f"lua require('hermesd').setup(vim.json.decode([==[{settings}]==]))"]
+        self._process = subprocess.Popen(
+            [*command, *files],
+            cwd=installation.project,
+            env=installation.env | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.settimeout(WAIT_S)
+        eventually(lambda: self._socket.connect_ex(str(address)) == 0)
+        self.wait("vim.v.vim_did_enter == 1")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def call(self, method, *arguments):
+        self._socket.sendall(msgspec.msgpack.encode([0, 1, method, arguments]))
+        data = b""
+        while True:
+            data += (more := self._socket.recv(1 << 20))
+            assert more, "Neovim has exited."
+            try:
+                _, _, error, result = msgspec.msgpack.decode(data)
+            except msgspec.DecodeError:
+                continue
+            assert error is None, error
+            return result
+
+    def lua(self, code, *arguments):
+        return self.call("nvim_exec_lua", code, arguments)
+
+    def value(self, expression):
+        return self.lua(f"return {expression}")
+
+    def command(self, command):
+        self.call("nvim_command", command)
+
+    def keys(self, keys):
+        """Types the keys. Neovim takes them before it answers another request."""
+        self.call("nvim_input", keys)
+
+    def ask(self, text):
+        self.command(f"Hermes ask {text}")
+
+    def text(self, name="%"):
+        """A buffer's text. `hermesd://chat` is the conversation."""
+        return "\n".join(self.call("nvim_call_function", "getbufline", [name, 1, "$"]))
+
+    @property
+    def running(self):
+        return self._process.poll() is None
+
+    @property
+    def chat(self):
+        return self.text("hermesd://chat")
+
+    @property
+    def status(self):
+        return self.value("require('hermesd').status()")
+
+    @property
+    def messages(self):
+        return self.value("vim.fn.execute('messages')")
+
+    def until(self, check):
+        deadline = time.monotonic() + WAIT_S
+        while not (result := check()):
+            assert time.monotonic() < deadline, f"It never happened.\n{self.status}\n{self.chat}\n{self.messages}"
+            time.sleep(0.02)
+        return result
+
+    def wait(self, expression):
+        return self.until(lambda: self.value(expression))
+
+    def wait_chat(self, text):
+        self.until(lambda: text in self.chat)
+
+    def wait_request(self, holding=""):
+        """Until a permission request or a question is shown. It stays open."""
+        self.until(lambda: "waiting" in self.status and "┃" in (chat := self.chat) and holding in chat)
+
+    def wait_ready(self, holding=""):
+        self.until(lambda: holding in self.chat and "ready" in self.status)
+
+    def wait_lsp(self):
+        self.wait("#vim.lsp.get_clients({ name = 'hermesd', bufnr = 0 }) == 1")
+
+    def close(self):
+        if self.running:
+            self._socket.sendall(msgspec.msgpack.encode([2, "nvim_input", ["<C-\\><C-n>:qall!<CR>"]]))
+            try:
+                self._process.wait(WAIT_S)
+            finally:
+                self._process.kill()
+        self._socket.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
