@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 
 import anyio
-from anyio import to_thread
 from msgspec import Struct, structs
 
 from hermesd.agent import approval, checks
 from hermesd.agent.approval import ALLOW, REJECT
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import CallView, Diff, Edited, Location
+from hermesd.core.entries import CallView, Edited, Location
 from hermesd.core.events import CallAllowed
 from hermesd.core.frontend import Hunk, Option, Permission
 from hermesd.core.text import clip, count, fenced, one_line
 from hermesd.policy.gate import Edits, Verdict
 from hermesd.tools.tool import Call, Outcome, shown
-from hermesd.workspace.content import Content
+from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.landing import Landed
-from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs
+from hermesd.workspace.lines import split
+from hermesd.workspace.offload import offload
+from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs, shown_diffs
 
 _BY_HUNK = Option("review-hunks", "Review hunk by hunk", "allow_once")
-_WHOLE_FILE_CHARS = 2_000_000
 _MAX_LISTED_HUNKS = 40
 
 
@@ -32,31 +32,36 @@ class _Decision(Struct, frozen=True):
 
 async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> Outcome:
     if not proposal.changes:
-        return Outcome("Nothing to change: the file already has this content.")
-    effect = Edits(tuple(step.path for step in proposal.steps))
+        return Outcome("Nothing to change: the file already has this content. Line endings always stay as they are.")
+    paths = tuple(step.path for step in proposal.steps)
+    effect = structs.replace(call.effect, paths=paths) if isinstance(call.effect, Edits) else Edits(paths)
     notes = await checks.check(turn, proposal)
-    hunks = await to_thread.run_sync(lambda: proposal.hunks)
-    decision = _Decision(frozenset(hunk.id for hunk in hunks))
-    if (await approval.judge(turn, effect)).action == "ask":
+    hunks = await offload(proposal.size_bytes, lambda: proposal.hunks)
+    decision, mode = _Decision(frozenset(hunk.id for hunk in hunks)), turn.mode
+    if (verdict := await approval.judge(turn, effect)).action == "ask":
+        queued = turn.asking.locked()
         async with turn.asking:
-            # The answer to the request before this one may have covered it.
-            if (verdict := await approval.judge(turn, effect)).action == "ask":
+            if queued:  # The answer to the request before this one may have covered it.
+                verdict = await approval.judge(turn, effect)
+            if verdict.action == "ask":
                 decision = await _decide(turn, call.id, view, proposal, verdict, notes)
-        await approval.judge(turn, effect)  # The user may have switched to plan mode meanwhile.
+        if turn.mode != mode:
+            await approval.judge(turn, effect)  # It may be plan mode now.
     taken = [hunk for hunk in hunks if hunk.id in decision.accepted]
     lines = _verdicts(turn, hunks, decision) if len(taken) < len(hunks) or decision.reasons else []
     if not taken:
         text = "\n".join(["The user rejected this edit. Nothing was written.", *lines, *notes])
         return Outcome(text + approval.remark(decision.feedback), ok=False)
     if len(taken) < len(hunks):
-        proposal = await to_thread.run_sync(proposal.only, decision.accepted)
+        proposal = await offload(proposal.size_bytes, proposal.only, decision.accepted)
         notes = await checks.check(turn, proposal)
         lines.insert(0, f"The user accepted only {len(taken)} of {len(hunks)} hunks; the rest were not written.")
     turn.publish(CallAllowed(call.id))
     landed = await turn.lander.land(proposal, Edited(()))
     with anyio.CancelScope(shield=True):
         turn.tell_servers([item.change for item in landed])
-        outcome = await to_thread.run_sync(_outcome, turn, landed, [*lines, *notes], decision.feedback)
+        size = proposal.size_bytes + sum(size_of(item.after.content) for item in landed) // 2
+        outcome = await offload(size, _outcome, turn, landed, [*proposal.remarks, *lines, *notes], decision.feedback)
         call.interrupted = outcome
     return outcome
 
@@ -79,7 +84,7 @@ async def _decide(
     accepted, reasons = set(), {}
     for number, hunk in enumerate(hunks, 1):
         titled = structs.replace(view, title=f"{view.title} (hunk {number} of {len(hunks)})")
-        alone = await to_thread.run_sync(proposal.only, {hunk.id})
+        alone = await offload(proposal.size_bytes, proposal.only, {hunk.id})
         answer = await turn.ask(await _permission(turn, call_id, titled, alone, (hunk,), (ALLOW, REJECT), ()))
         if answer.choice == ALLOW.id and (answer.accepted_hunks is None or hunk.id in answer.accepted_hunks):
             accepted.add(hunk.id)
@@ -97,17 +102,16 @@ async def _permission(
     options: tuple[Option, ...],
     notes: Sequence[str],
 ) -> Permission:
-    def diffs() -> tuple[Diff, ...]:
-        return tuple(diff for change in proposal.changes for diff in change.diffs(_WHOLE_FILE_CHARS))
-
+    diffs, complete = await offload(proposal.size_bytes, shown_diffs, proposal.changes)
     # A diff cannot show these.
     moves = [
         f"Renames {shown(turn.cwd, c.origin.path)} to {shown(turn.cwd, c.path)}." for c in proposal.changes if c.origin
     ]
     moves += [f"Deletes {shown(turn.cwd, change.path)}." for change in proposal.changes if change.result is None]
+    moves += [] if complete else ["This edit is too large to show in full. Allowing it writes all of it."]
     first_lines = {hunk.path: hunk.old_start for hunk in reversed(hunks)}
     located = structs.replace(view, locations=tuple(Location(*place) for place in reversed(first_lines.items())))
-    return Permission(call_id, located, options, await to_thread.run_sync(diffs), hunks, (*notes, *moves))
+    return Permission(call_id, located, options, diffs, hunks, (*notes, *moves))
 
 
 def _verdicts(turn: Turn, hunks: Sequence[Hunk], decision: _Decision) -> list[str]:
@@ -119,6 +123,8 @@ def _verdicts(turn: Turn, hunks: Sequence[Hunk], decision: _Decision) -> list[st
         why = f". The user says: {decision.reasons[hunk.id]}" if hunk.id in decision.reasons else ""
         state = "Accepted" if hunk.id in decision.accepted else "Rejected"
         lines.append(f"- {state}: {hunk.path.removeprefix(f'{turn.cwd}/')} line {hunk.old_start}, {what}{why}")
+    if len(hunks) > _MAX_LISTED_HUNKS:
+        lines.append(f"- and {len(hunks) - _MAX_LISTED_HUNKS} more: read the files to see what landed")
     return lines
 
 
@@ -128,7 +134,7 @@ def _outcome(turn: Turn, landed: list[Landed], remarks: list[str], feedback: str
     for item in landed:
         name, change = shown(turn.cwd, item.before.path), item.change
         if change.result is None or change.base is None:
-            size = count((change.result.text or "").count("\n"), "line") if change.result else ""
+            size = count(len(split(change.result.text or "")), "line") if change.result else ""
             lines.append(f"Created {name} ({size})." if change.result else f"Deleted {name}.")
         else:
             lines.append(f"Edited {name}.")

@@ -8,13 +8,16 @@ from msgspec import Meta, structs
 
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.core.text import clip, fenced
 from hermesd.policy.gate import Edits, Effect
 from hermesd.tools.reading import missing
 from hermesd.tools.tool import Call, Host, Tool, resolve, shown
 from hermesd.workspace import diffing, guards, matching, patch_format
-from hermesd.workspace.content import Content
+from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.files import View
+from hermesd.workspace.lines import to_lf
 from hermesd.workspace.matching import Mismatch
+from hermesd.workspace.offload import offload
 from hermesd.workspace.patch_format import FilePatch
 from hermesd.workspace.proposal import Change, Proposal
 
@@ -34,18 +37,22 @@ class WriteFile(Tool, frozen=True):
 
     async def run(self, call: Call) -> Proposal:
         view = await open_to_edit(call.host, resolve(call.host.cwd, self.path))
-        return Proposal([await to_thread.run_sync(self._change, call.host, view)])
+        return await offload(size_of(view.content) + len(self.content), self._propose, call.host, view)
 
-    def _change(self, host: Host, view: View) -> Change:
+    def _propose(self, host: Host, view: View) -> Proposal:
         if view.content is None:
             guards.check("", self.content, whole=True)
-            return Change(view.path, view.real, None, Content.new(self.content))
-        old = text_of(view.content, view.path)
-        text = host.seen.overwrite(view.real, old, self.content.removeprefix("\ufeff") if old else self.content)
+            return Proposal([Change(view.path, view.real, None, Content.new(self.content))])
+        old, wanted = text_of(view.content, view.path), self.content.removeprefix("\ufeff")
+        text = host.seen.overwrite(view.real, old, wanted)
         guards.check(old, text, whole=True)
+        kept = clip(diffing.unified(wanted, text), 2000) if text != to_lf(wanted) else ""
         # A file with no line ending yet has no habit to keep.
-        fitted = diffing.with_endings_of(old, text) if old else self.content
-        return Change(view.path, view.real, view.content, view.content.with_text(fitted))
+        fitted = diffing.with_endings_of(old, text) if kept or "\n" in to_lf(old) else wanted
+        return Proposal(
+            [Change(view.path, view.real, view.content, view.content.with_text(fitted))],
+            [f"It had changed since you read it, and that was kept:\n{fenced(kept, 'diff')}"] if kept else [],
+        )
 
 
 class Patch(Tool, frozen=True):
@@ -90,7 +97,10 @@ class Patch(Tool, frozen=True):
     async def run(self, call: Call) -> Proposal:
         views = {path: await open_to_edit(call.host, path) for path in self._paths(call.host.cwd)}
         if not self._is_patch:
-            return Proposal([await to_thread.run_sync(self._replace, next(iter(views.values())))])
+            (view,) = views.values()
+            if view.content is None:
+                raise await to_thread.run_sync(missing, view.path)
+            return Proposal([await offload(self._effort(view.content), self._replace, view, view.content)])
         identities = {(v.status.st_dev, v.status.st_ino) if v.status else v.real for v in views.values()}
         if len(identities) < len(views):
             raise HermesError("Two paths in the patch are the same file. Use one name for it.")
@@ -102,13 +112,15 @@ class Patch(Tool, frozen=True):
         names = (name for file in patch_format.parse(self.patch or "") for name in (file.path, file.move_to) if name)
         return list(dict.fromkeys(resolve(cwd, name) for name in names))
 
-    def _replace(self, view: View) -> Change:
-        if view.content is None:
-            raise missing(view.path)
-        old = text_of(view.content, view.path)
+    def _effort(self, content: Content) -> int:
+        places = len(content.data) // len(self.old_string or " ") if self.replace_all else 1
+        return len(content.data) + len(self.old_string or "") + places * len(self.new_string or "")
+
+    def _replace(self, view: View, content: Content) -> Change:
+        old = text_of(content, view.path)
         new = matching.replace(old, self.old_string or "", self.new_string or "", everywhere=self.replace_all)
         guards.check(old, new, whole=False)
-        return Change(view.path, view.real, view.content, view.content.with_text(new))
+        return Change(view.path, view.real, content, content.with_text(new))
 
 
 class _Patching:

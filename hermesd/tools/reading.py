@@ -14,8 +14,10 @@ from hermesd.core.errors import HermesError
 from hermesd.core.text import scrub
 from hermesd.policy.gate import Effect, Reads
 from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
-from hermesd.workspace.guards import CUT_LINE
+from hermesd.workspace.files import View
+from hermesd.workspace.guards import CUT_LINE, UNSAVED
 from hermesd.workspace.lines import split, to_lf
+from hermesd.workspace.offload import offload
 
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
 _MAX_LINE_CHARS = 2000
@@ -50,18 +52,22 @@ class ReadFile(Tool, frozen=True):
             return Outcome(f"The image {self.path}.", images=(Image(f"image/{kind}", base64.b64encode(data).decode()),))
         if text is None:
             raise HermesError(f"{self.path} is a binary file of {len(data):,} bytes. Inspect it with a command.")
-        notes = [view.clash] if view.clash else ["This has changes that are not saved to disk."] if view.unsaved else []
-        page = (
-            self._page(text, call.limit_chars)
-            if len(text) < 100_000
-            else await to_thread.run_sync(self._page, text, call.limit_chars)
-        )
-        return Outcome("\n".join([page, *(f"[{note}]" for note in notes)]), seen=call.host.seen.note(view.real, text))
+        return await offload(len(data), self._read, call, view, text)
 
-    def _page(self, text: str, limit_chars: int) -> str:
+    def _read(self, call: Call, view: View, text: str) -> Outcome:
         lines, first = split(to_lf(text)), max(self.offset, 1)
+        rows = self._page(lines, first, call.limit_chars) if lines else []
+        last = first + len(rows) - 1
+        seen = call.host.seen.note_page(view.real, text, range(first - 1, last))
         if not lines:
-            return "[The file is empty.]"
+            rows.append("[The file is empty.]")
+        elif last < len(lines):
+            rows.append(f"[Lines {first}-{last} of {len(lines)}. Continue with offset={last + 1}.]")
+        if view.clash or view.unsaved:
+            rows.append(f"[{view.clash}]" if view.clash else UNSAVED)
+        return Outcome("\n".join(rows), seen=seen)
+
+    def _page(self, lines: list[str], first: int, limit_chars: int) -> list[str]:
         if first > len(lines):
             raise HermesError(f"offset is {first}, but the file has only {len(lines)} lines.")
         rows: list[str] = []
@@ -72,13 +78,11 @@ class ReadFile(Tool, frozen=True):
             line = whole.removesuffix("\n")
             if len(line) > longest:
                 line = f"{line[:longest]}{CUT_LINE} {len(line) - longest:,} more characters]"
-            room -= len(line) + 7
+            room -= len(line) + 10
             if room < 0 and rows:
                 break
             rows.append(f"{number}\t{line}")
-        if (last := first + len(rows) - 1) < len(lines):
-            rows.append(f"[Lines {first}-{last} of {len(lines)}. Continue with offset={last + 1}.]")
-        return "\n".join(rows)
+        return rows
 
 
 def missing(path: Path) -> HermesError:

@@ -1,6 +1,7 @@
 """A file's bytes and its text. Decoding always round-trips, so that a wrong guess cannot change a byte."""
 
 import codecs
+import io
 import re
 from typing import Self
 
@@ -20,15 +21,24 @@ _MARKS = {
 _STRAYS = "utf-8 with stray bytes"
 _HIDE = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
 _REVEAL = {hidden: escaped for escaped, hidden in _HIDE.items()}
+_ESCAPED, _HIDDEN = re.compile("[\udc80-\udcff]+"), re.compile("[\U0010fe80-\U0010feff]+")
 _DECLARED = re.compile(rb"(?:coding[:=]|charset=)\s*[\"']?([-\w]+)")
 _SAMPLE_BYTES = 64 * 1024
 
 
-class Content(Struct, frozen=True):
+class Content(Struct, frozen=True, eq=False):
+    """Two are equal if their bytes are, whatever encoding was guessed for each."""
+
     data: bytes
     text: str | None  # None for a binary file; otherwise without the mark, and with each line's own ending
     encoding: str = "utf-8"
     mark: bytes = b""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Content) and self.data == other.data
+
+    def __hash__(self) -> int:
+        return hash(self.data)
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
@@ -52,30 +62,41 @@ class Content(Struct, frozen=True):
 
     @classmethod
     def new(cls, text: str) -> Self:
-        return cls(b"", "").with_text(text)
+        mark = codecs.BOM_UTF8 if text.startswith("\ufeff") else b""
+        return cls(mark, "", mark=mark).with_text(text.removeprefix("\ufeff"))
 
     def with_text(self, text: str) -> Self:
         """The same kind of file, holding other text."""
         try:
-            return type(self)(self.mark + _encode(text, self.encoding), text, self.encoding, self.mark)
+            body = _encode(text, self.encoding)
+            # Some codecs quietly write a look-alike, as Shift JIS writes a backslash for the yen sign.
+            if self.encoding.startswith("utf-") or body.decode(self.encoding) == text:
+                return type(self)(self.mark + body, text, self.encoding, self.mark)
+            misfit = "".join(x for x in dict.fromkeys(text) if x.encode(self.encoding).decode(self.encoding) != x)
         except UnicodeEncodeError as error:
-            raise HermesError(
-                f"The file is encoded as {self.encoding}, which cannot hold {text[error.start : error.end][:20]!r}. "
-                "Use an escape sequence, or ask the user whether to convert the file."
-            ) from None
+            misfit = text[error.start : error.end]
+        raise HermesError(
+            f"The file is encoded as {self.encoding}, which cannot hold {misfit[:20]!r}. "
+            "Use an escape sequence, or ask the user whether to convert the file."
+        )
+
+
+def size_of(*contents: Content | None) -> int:
+    return sum(len(content.data) for content in contents if content)
 
 
 def _encode(text: str, encoding: str) -> bytes:
     if encoding == _STRAYS:
-        return text.translate(_REVEAL).encode("utf-8", "surrogateescape")
+        return _HIDDEN.sub(lambda found: found[0].translate(_REVEAL), text).encode("utf-8", "surrogateescape")
     return text.encode(encoding)
 
 
 def _try(body: bytes, encoding: str) -> str | None:
     try:
-        text = (
-            body.decode("utf-8", "surrogateescape").translate(_HIDE) if encoding == _STRAYS else body.decode(encoding)
-        )
+        if encoding == _STRAYS:
+            text = _ESCAPED.sub(lambda found: found[0].translate(_HIDE), body.decode("utf-8", "surrogateescape"))
+        else:
+            text = body.decode(encoding)
         return text if _encode(text, encoding) == body else None
     except (UnicodeError, LookupError):
         return None
@@ -90,12 +111,13 @@ def _unmarked_utf16(body: bytes) -> str | None:
 
 
 def _guesses(body: bytes) -> list[str]:
-    sample = body[:_SAMPLE_BYTES]
-    escaped = body.decode("utf-8", "surrogateescape")
-    strays = len(re.findall("[\udc80-\udcff]", escaped))
-    if len(re.findall("[^\0-\x7f\udc80-\udcff]", escaped)) >= strays:
+    # The sample is of the lines that are not ASCII, wherever in the file they are.
+    odd = b"".join(line for line in io.BytesIO(body) if not line.isascii())
+    sample = odd[: odd.find(b"\n", _SAMPLE_BYTES) + 1 or len(odd)][: 2 * _SAMPLE_BYTES]
+    escaped = sample.decode("utf-8", "surrogateescape")
+    if len(re.findall("[^\0-\x7f\udc80-\udcff]", escaped)) >= sum(map(len, _ESCAPED.findall(escaped))):
         return [_STRAYS]
-    guesses = [name.decode() for name in _DECLARED.findall(sample[:200])]
+    guesses = [name.decode() for name in _DECLARED.findall(body[:200])]
     # Western text has its accents one at a time. Detectors take short samples of it for something exotic.
     runs = re.findall(rb"[\x80-\xff]+", sample)
     if sum(map(len, runs)) > 1.5 * len(runs):

@@ -1,15 +1,18 @@
 """Line differences: finding them, showing them, and merging two sets of them."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Levenshtein
+from rapidfuzz.distance import Indel
 
 from hermesd.workspace.lines import ending, split, to_lf, usual_ending
 
-# Indel aligns better, but needs a bit of memory for each pair of lines.
-_MAX_INDEL_PAIRS = 400_000_000
+# The best alignment needs a bit of memory for each pair of lines. Anything larger is cut into pieces first.
+_MAX_PAIRS = 25_000_000
+_PIECE_LINES = 500
+_MAX_ANCHORED_DEPTH = 3
 _CONTEXT_LINES = 3
 
 
@@ -26,24 +29,72 @@ class Conflict(Exception):
 
 
 def splices(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
+    """Takes time in proportion to the input, at the price of a longer diff for a huge rewrite."""
+    spans: list[list[int]] = []
+    for start, stop, first, last in _differences(old, new, 0):
+        if spans and spans[-1][1] == start:
+            spans[-1][1::2] = stop, last
+        else:
+            spans.append([start, stop, first, last])
+    return [Splice(start, stop, tuple(new[first:last])) for start, stop, first, last in spans]
+
+
+def common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+    """How much the two share at the start, and how much of the rest at the end."""
     head, tail, most = 0, 0, min(len(old), len(new))
-    while head < most and old[head] == new[head]:
-        head += 1
-    while tail < most - head and old[-1 - tail] == new[-1 - tail]:
-        tail += 1
-    numbers: dict[str, int] = {}
-    a, b = ([numbers.setdefault(x, len(numbers)) for x in side[head : len(side) - tail]] for side in (old, new))
-    small = len(a) * len(b) <= _MAX_INDEL_PAIRS
-    found: list[Splice] = []
-    for step in Indel.opcodes(a, b) if small else Levenshtein.opcodes(a, b, score_hint=64):
-        if step.tag == "equal":
-            continue
-        start, lines = head + step.src_start, tuple(new[head + step.dest_start : head + step.dest_end])
-        if found and found[-1].stop == start:
-            before = found.pop()
-            start, lines = before.start, before.lines + lines
-        found.append(Splice(start, head + step.src_end, lines))
-    return found
+    for n in (4096, 64, 1):
+        while head + n <= most and old[head : head + n] == new[head : head + n]:
+            head += n
+    for n in (4096, 64, 1):
+        while head + tail + n <= most and old[-tail - n : len(old) - tail] == new[-tail - n : len(new) - tail]:
+            tail += n
+    return head, tail
+
+
+def _differences(old: Sequence[str], new: Sequence[str], depth: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each range of the old lines that changes, and the range of new lines that takes its place."""
+    head, tail = common_ends(old, new)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if not (old and new):
+        if old or new:
+            yield head, head + len(old), head, head + len(new)
+    elif len(old) * len(new) <= _MAX_PAIRS:
+        numbers: dict[str, int] = {}
+        a, b = ([numbers.setdefault(line, len(numbers)) for line in side] for side in (old, new))
+        for step in Indel.opcodes(a, b):
+            if step.tag != "equal":
+                yield head + step.src_start, head + step.src_end, head + step.dest_start, head + step.dest_end
+    else:
+        pieces = max(len(old), len(new)) // _PIECE_LINES
+        cuts = _anchors(old, new) if depth < _MAX_ANCHORED_DEPTH else []
+        cuts = cuts or [(len(old) * n // pieces, len(new) * n // pieces) for n in range(1, pieces)]
+        for (i, j), (next_i, next_j) in pairwise([(0, 0), *cuts, (len(old), len(new))]):
+            for start, stop, first, last in _differences(old[i:next_i], new[j:next_j], depth + 1):
+                yield head + i + start, head + i + stop, head + j + first, head + j + last
+
+
+def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
+    """Places to cut both: some of the longest run, in order, of the lines that occur once on each side."""
+    in_old: dict[str, int] = {}
+    in_new: dict[str, int] = {}
+    for places, lines in ((in_old, old), (in_new, new)):
+        for number, line in enumerate(lines):
+            places[line] = -1 if line in places else number
+    ends: list[int] = []  # for each length of run, the earliest new line that ends one
+    before = [-1] * len(new)
+    for line, i in in_old.items():
+        if i >= 0 and (j := in_new.get(line, -1)) >= 0:
+            length = bisect_left(ends, j)
+            before[j] = ends[length - 1] if length else -1
+            ends[length : length + 1] = [j]
+    cuts: list[tuple[int, int]] = []
+    j = ends[-1] if ends else -1
+    while j >= 0:
+        i = in_old[new[j]]
+        if not cuts or max(cuts[-1][0] - i, cuts[-1][1] - j) >= _PIECE_LINES:
+            cuts.append((i, j))
+        j = before[j]
+    return cuts[::-1]
 
 
 def apply(old: Sequence[str], changes: Iterable[Splice]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from hermesd.core.errors import HermesError
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
+_NOT_REPLACEABLE = (errno.EPERM, errno.EBUSY, errno.EINVAL, errno.ENOTSUP)
 
 
 def read(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> tuple[bytes, os.stat_result] | None:
@@ -27,12 +28,13 @@ def read(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> tuple[bytes, os.stat_
         raise HermesError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def check_writable(real: Path, status: os.stat_result | None) -> None:
+def write_obstacle(real: Path, status: os.stat_result | None) -> str | None:
     # The mode is checked as well as access, since the superuser has access to everything.
     if status and not (status.st_mode & 0o222 and os.access(real, os.W_OK)):
-        raise HermesError(f"{real} is read-only. Ask the user whether it should be made writable.")
-    if not status and not os.access(parent := next(p for p in real.parents if p.exists()), os.W_OK):
-        raise HermesError(f"Cannot create {real}: {parent} is read-only.")
+        return f"{real} is read-only. Ask the user whether it should be made writable."
+    if not status and not os.access(parent := next(p for p in real.parents if os.path.exists(p)), os.W_OK):
+        return f"Cannot create {real}: {parent} is read-only."
+    return None
 
 
 def needs_writing_in_place(real: Path, status: os.stat_result | None) -> bool:
@@ -44,16 +46,38 @@ def needs_writing_in_place(real: Path, status: os.stat_result | None) -> bool:
 
 
 def write(real: Path, data: bytes | None, mode: int | None = None) -> None:
-    """None deletes. `mode` is for a file that does not exist yet."""
+    """Whatever the file holds now."""
+    write_over(real, data, real.stat() if os.path.exists(real) else None, mode)
+
+
+def write_over(real: Path, data: bytes | None, status: os.stat_result | None, mode: int | None = None) -> None:
+    """No data deletes. `status` is the file's when it was read, and `mode` is for a file that does not exist yet."""
     try:
         if data is None:
+            _check_unchanged(real, status)
             real.unlink(missing_ok=True)
-            return
-        status = real.stat() if real.exists() else None
-        if needs_writing_in_place(real, status) or not _replace(real, data, status, mode):
+        elif needs_writing_in_place(real, status) or not _replace(real, data, status, mode):
+            _check_unchanged(real, status)
             _overwrite(real, data)
     except OSError as error:
         raise HermesError(f"Cannot write {real}: {error.strerror}.") from None
+
+
+def stamp(path: Path | str) -> tuple[int, int, int] | None:
+    """Changes whenever the file is written."""
+    try:
+        return _stamp(os.lstat(path))
+    except OSError:
+        return None
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _check_unchanged(real: Path, status: os.stat_result | None) -> None:
+    if stamp(os.path.realpath(real)) != (status and _stamp(status)):
+        raise HermesError(f"{real} was saved by something else just as the edit was to land. Read it and try again.")
 
 
 def temporary_path(real: Path) -> Path:
@@ -62,11 +86,12 @@ def temporary_path(real: Path) -> Path:
 
 
 def _replace(real: Path, data: bytes, status: os.stat_result | None, mode: int | None) -> bool:
-    real.parent.mkdir(parents=True, exist_ok=True)
-    temporary = temporary_path(real)
-    temporary.unlink(missing_ok=True)
     if status:
         mode = stat.S_IMODE(status.st_mode)
+    else:
+        real.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_path(real)
+    temporary.unlink(missing_ok=True)
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if mode else 0o666), "wb") as file:
             file.write(data)
@@ -77,11 +102,12 @@ def _replace(real: Path, data: bytes, status: os.stat_result | None, mode: int |
             if mode:
                 os.fchmod(file.fileno(), mode)
             os.fsync(file.fileno())
+        _check_unchanged(real, status)
         temporary.replace(real)
-    except OSError as error:
+    except (OSError, HermesError) as error:
         temporary.unlink(missing_ok=True)
-        # A group that we are not in, or a file that is itself a mount point.
-        if status and error.errno in (errno.EPERM, errno.EBUSY):
+        # An owner that we cannot give it, or a file that is itself a mount point.
+        if status and isinstance(error, OSError) and error.errno in _NOT_REPLACEABLE:
             return False
         raise
     return True

@@ -1,22 +1,25 @@
 """Files as the user sees them, in the prompting editor or on disk, and the one route by which each is written."""
 
 import asyncio
+import contextlib
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from anyio import to_thread
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hermesd.core.errors import Disconnected, HermesError
 from hermesd.core.frontend import Buffers
-from hermesd.workspace import diffing, disk
-from hermesd.workspace.content import Content
+from hermesd.workspace import disk
+from hermesd.workspace.agreement import MARK, plain, reconcile, same
+from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.lines import to_lf
+from hermesd.workspace.offload import offload
 
-_MARK = "\ufeff"
-_MAX_AGREED_FILES = 500
+_MAX_REMEMBERED_FILES = 500
 
 
 class Desk:
@@ -24,6 +27,9 @@ class Desk:
 
     def __init__(self) -> None:
         self.editors: dict[Buffers, str] = {}  # to the editor's id
+        # By editor id and real path, the hashes of the unsaved texts seen in a buffer. One found on disk was saved.
+        self.held: dict[tuple[str, Path], frozenset[int]] = {}
+        self.abandoned: list[str] = []  # journal rows of failed edits that a full disk kept from being removed
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, real: Path) -> asyncio.Lock:
@@ -36,9 +42,10 @@ class View(Struct, frozen=True):
     content: Content | None  # what the user sees; None if there is no such file
     saved: Content | None  # what is on disk
     status: os.stat_result | None
+    obstacle: str | None = None  # why the disk would not take a write
     editor: Buffers | None = None
     buffer: str | None = None  # exactly as the editor gave it
-    clash: str | None = None  # why the file cannot be edited just now
+    clash: str | None = None  # why the buffer cannot be edited just now
 
     @property
     def unsaved(self) -> bool:
@@ -50,51 +57,55 @@ class View(Struct, frozen=True):
 
 
 class Files:
-    def __init__(self, desk: Desk, editor_id: str, buffers: Buffers | None) -> None:
+    def __init__(self, desk: Desk, editor_id: str, buffers: Buffers | None, roots: Sequence[Path] = ()) -> None:
         self.desk = desk
         self._editor_id = editor_id
         self._asked = buffers  # an editor that has to be asked for each file
+        self._roots = roots
 
     async def open(self, path: Path) -> View:
         view = await to_thread.run_sync(_on_disk, path)
         if view.saved and view.saved.text is None:
             return view
-        paired = [buffers for buffers, editor_id in self.desk.editors.items() if editor_id == self._editor_id]
-        editor = next(iter([buffers for buffers in paired if await buffers.read(path) is not None]), None)
-        # Asked about a file in another encoding, editors fail or guess, and a wrong guess would look like typing.
-        if editor is None and (view.saved is None or view.saved.encoding == "utf-8"):
-            editor = self._asked
-        if editor is None:
+        for editor in self._paired():
+            if (buffer := await editor.read(view.real)) is not None:
+                return await self._reconciled(view, editor, self._editor_id, buffer)
+        # Asked about a file in another encoding, editors fail or guess.
+        if (asked := self._asked) is None or (view.saved and view.saved.encoding != "utf-8"):
             return view
-        buffer = await editor.read(path)
-        if buffer is None or (buffer == "" and view.saved is None):
-            return View(path, view.real, view.saved, view.saved, view.status, None if view.saved else editor)
-        view = await to_thread.run_sync(_reconcile, view, editor, buffer)
-        if editor is self._asked and len(editor.agreed) > _MAX_AGREED_FILES:
-            del editor.agreed[next(iter(editor.agreed))]
-        return view
+        buffer = await asked.read(path)
+        if buffer or (buffer == "" and view.saved):
+            return await self._reconciled(view, asked, self._editor_id, buffer)
+        # An editor will not write what it would not show, nor create a file outside its project.
+        refuses = view.saved is not None and getattr(asked, "can_read", lambda: True)()
+        outside = self._roots and not any(view.real.is_relative_to(root) for root in self._roots)
+        return view if refuses or outside else structs.replace(view, editor=asked)
+
+    async def unsaved(self) -> list[View]:
+        """The prompting editor's buffers that are ahead of the disk, where it reports its buffers."""
+        views = []
+        for editor in self._paired():
+            for real, agreed in list(editor.agreed.items()):
+                if (buffer := await editor.read(real)) is not None and not same(plain(buffer), agreed):
+                    with contextlib.suppress(HermesError):
+                        views.append(await self.open(real))
+        return [view for view in views if view.unsaved]
 
     async def unsaved_paths(self) -> list[Path]:
-        """Those of the prompting editor, where it reports its buffers."""
-        paths = []
-        for buffers in [buffers for buffers, editor_id in self.desk.editors.items() if editor_id == self._editor_id]:
-            for path, agreed in list(buffers.agreed.items()):
-                if (buffer := await buffers.read(path)) is not None and not _same(_plain(buffer), agreed):
-                    paths.append(path)
-        return paths
+        return [view.real for view in await self.unsaved()]
 
     async def check_editable(self, view: View) -> None:
-        if view.clash:
-            raise HermesError(view.clash)
-        disk.check_writable(view.real, view.status)
-        for buffers, editor_id in list(self.desk.editors.items()):
-            if editor_id != self._editor_id and (buffer := await buffers.read(view.path)) is not None:
-                on_disk = View(view.path, view.real, view.saved, view.saved, view.status)
-                if (await to_thread.run_sync(_reconcile, on_disk, buffers, buffer)).unsaved:
-                    raise HermesError(
-                        f"{view.path} has unsaved changes in another editor, which this edit would collide with. "
-                        "Ask the user to save or discard them there."
-                    )
+        if reason := view.clash or view.obstacle:
+            raise HermesError(reason)
+        if view.saved and view.saved.text is None:
+            return
+        for editor, editor_id in list(self.desk.editors.items()):
+            buffer = None if editor_id == self._editor_id else await editor.read(view.real)
+            if buffer is not None and (await self._reconciled(view, editor, editor_id, buffer)).unsaved:
+                raise HermesError(
+                    f"{view.path} has unsaved changes in another editor, which this edit would collide with. "
+                    "Ask the user to save or discard them there."
+                )
 
     async def write(self, view: View, content: Content | None, mode: int | None) -> View:
         """Returns the file as it then reads back."""
@@ -103,86 +114,100 @@ class Files:
             try:
                 return await self._write_through(editor, view, content)
             except Disconnected:
-                if (now := await self.open(view.path)).content != view.saved:
+                if (now := await to_thread.run_sync(_on_disk, view.path)).saved != view.saved:
                     return now  # The editor saved something before it went.
-        await to_thread.run_sync(disk.write, view.real, content.data if content else None, mode)
+        after = await to_thread.run_sync(_write_to_disk, view, content, mode)
         if editor and view.buffer is not None:
-            editor.agreed[view.real] = _plain(view.buffer)  # The buffer now lags until the editor reloads it.
-        return await to_thread.run_sync(_on_disk, view.path)
+            editor.agreed[view.real] = plain(view.buffer)  # The buffer now lags until the editor reloads it.
+            self.desk.held.pop((self._editor_id, view.real), None)
+        return after
 
     def note_changed_on_disk(self, real: Path, before: Content) -> None:
         """A buffer that still holds the earlier text merely lags, even if we never saw the two agree."""
         if self._asked and before.text is not None:
-            self._asked.agreed.setdefault(real, to_lf(before.text))
+            text = to_lf(before.text)
+            if real not in self._asked.agreed or hash(text) in self.desk.held.pop((self._editor_id, real), ()):
+                self._asked.agreed[real] = text
+
+    def _paired(self) -> list[Buffers]:
+        return [editor for editor, editor_id in self.desk.editors.items() if editor_id == self._editor_id]
+
+    async def _reconciled(self, view: View, editor: Buffers, editor_id: str, buffer: str) -> View:
+        known, size = editor.agreed.get(view.real), len(buffer) + size_of(view.saved)
+        held = self.desk.held.pop((editor_id, view.real), frozenset())
+        content, agreed, clash = await offload(size, reconcile, view.path, view.saved, buffer, known, held)
+        if editor.agreed.get(view.real) is known:  # Otherwise the editor has reported a save meanwhile.
+            editor.agreed[view.real] = agreed
+            # An editor that reports its saves leaves nothing to guess.
+            if editor is self._asked and content != view.saved:
+                self.desk.held[editor_id, view.real] = frozenset(
+                    {hash(plain(buffer)), *(held if agreed is known else ())}
+                )
+        if editor is self._asked and len(editor.agreed) > _MAX_REMEMBERED_FILES:
+            del editor.agreed[next(iter(editor.agreed))]
+        if len(self.desk.held) > _MAX_REMEMBERED_FILES:
+            del self.desk.held[next(iter(self.desk.held))]
+        return structs.replace(view, content=content, editor=editor, buffer=buffer, clash=clash)
 
     def _goes_through(self, editor: Buffers, view: View, content: Content, mode: int | None) -> bool:
+        """Whether the editor can take the edit without the loss of a byte, or holds text that the disk lacks."""
         if not editor.can_write(view.path):
             return False
         if view.unsaved:
             return True
-        if view.status is None:
-            return editor is self._asked and mode is None and _is_plain(content)
+        if view.status is None or view.saved is None:
+            return editor is self._asked and mode is None and bool(content.data) and _is_plain(content)
         if view.status.st_nlink > 1:
             return False
-        exact = view.saved is not None and view.buffer is not None and view.buffer.encode() == view.saved.data
-        return exact or (editor is self._asked and _is_plain(content))
+        if editor is self._asked and _is_plain(view.saved) and _is_plain(content):
+            return True
+        # It has to show the file's own text, and the edit must not convert the file.
+        old, new = view.saved.text or "", content.text or ""
+        alike = (view.saved.mark, "\r" in old) == (content.mark, "\r" in new) and to_lf(old) != to_lf(new)
+        if not alike or view.buffer is None or (view.saved.encoding != content.encoding and not new.isascii()):
+            return False
+        if editor is self._asked:
+            return view.buffer.encode() == view.saved.data  # It is sent the whole text, and may save just that.
+        return view.buffer.removeprefix(MARK) == old
 
     async def _write_through(self, editor: Buffers, view: View, content: Content) -> View:
         text = content.text or ""
         if view.buffer:
             # The editor gets its own conventions back, and restores the file's when it saves.
-            mark = _MARK if view.buffer.startswith(_MARK) else ""
-            text = mark + (text if "\r" in view.buffer else to_lf(text))
+            mark = MARK if view.buffer.startswith(MARK) else ""
+            text = mark + (_as_in(view.buffer, text) if "\r" in view.buffer else to_lf(text))
         if view.status is None:
-            view.real.parent.mkdir(parents=True, exist_ok=True)
+            await to_thread.run_sync(lambda: view.real.parent.mkdir(parents=True, exist_ok=True))
+        agreed = editor.agreed.get(view.real)
         await editor.write(view.path, text, view.buffer)
-        editor.agreed[view.real] = to_lf(view.saved.text or "") if view.saved else ""
+        if editor.agreed.get(view.real) is agreed:  # The buffer now has all that the disk had.
+            editor.agreed[view.real] = to_lf(view.saved.text or "") if view.saved else ""
         after = await self.open(view.path)
         saved = after.saved
         rewritten = saved and saved not in (view.saved, content) and not _is_plain(content)
-        if saved and rewritten and _plain(saved.text or "") == _plain(text):
+        if saved and rewritten and plain(saved.text or "") == plain(text):
             # It saved the right text, but without the file's mark or line endings.
-            await to_thread.run_sync(disk.write, view.real, content.data)
-            return await self.open(view.path)
+            return await to_thread.run_sync(_write_to_disk, after, content, None)
         return after
 
 
 def _on_disk(path: Path) -> View:
-    found = disk.read(path)
-    saved = Content.decode(found[0]) if found else None
-    return View(path, Path(os.path.realpath(path)), saved, saved, found[1] if found else None)
+    real = Path(os.path.realpath(path))
+    data, status = disk.read(path) or (None, None)
+    saved = None if data is None else Content.decode(data)
+    return View(path, real, saved, saved, status, disk.write_obstacle(real, status))
 
 
-def _reconcile(view: View, editor: Buffers, buffer: str) -> View:
-    """Decide what a buffer that differs from the disk means: typing, lagging, or both."""
-    saved, text, clash = view.saved, _plain(buffer), None
-    on_disk = to_lf(saved.text or "") if saved else ""
-    agreed = editor.agreed.setdefault(view.real, on_disk)
-    content = saved
-    if saved and _same(text, on_disk):
-        editor.agreed[view.real] = on_disk
-    elif not _same(text, agreed):
-        try:
-            text = diffing.merge(agreed, text, on_disk)
-        except diffing.Conflict:
-            clash = (
-                f"{view.path} has changed both on disk and, unsaved, in the editor, in the same place. "
-                "Ask the user to save or reload it."
-            )
-        try:
-            content = saved.with_text(diffing.with_endings_of(saved.text or "", text)) if saved else Content.new(text)
-        except HermesError:
-            content, clash = Content.new(text), f"{view.path} cannot be saved in its encoding. Ask the user to save it."
-    return View(view.path, view.real, content, saved, view.status, editor, buffer, clash)
+def _write_to_disk(view: View, content: Content | None, mode: int | None) -> View:
+    disk.write_over(view.real, content.data if content else None, view.status, mode)
+    data, status = disk.read(view.real) or (None, None)
+    saved = None if data is None else content if content and content.data == data else Content.decode(data)
+    return View(view.path, view.real, saved, saved, status)
 
 
-def _same(buffer: str, text: str) -> bool:
-    """Vim shows a final newline whether or not the file has one."""
-    return buffer == text or (not text.endswith("\n") and buffer == text + "\n")
-
-
-def _plain(buffer: str) -> str:
-    return to_lf(buffer.removeprefix(_MARK))
+def _as_in(buffer: str, text: str) -> str:
+    """An editor that shows carriage returns has one kind of line ending throughout, unless it shows the bytes."""
+    return to_lf(text).replace("\n", "\r\n") if buffer.count("\r\n") == buffer.count("\n") > 0 else text
 
 
 def _is_plain(content: Content) -> bool:

@@ -4,11 +4,14 @@ import re
 from itertools import pairwise
 
 from hermesd.core.errors import HermesError
-from hermesd.workspace.diffing import splices
+from hermesd.workspace.diffing import Splice, splices
 from hermesd.workspace.lines import split, to_lf
 
 CUT_LINE = "[… this line is cut here:"
+UNSAVED = "[This has changes that are not saved to disk.]"
 
+_MIN_LOST_LINES = 3
+_PAGE_END = re.compile(r"\[Lines \d+-\d+ of \d+\. Continue with offset=\d+\.\]")
 _COMMENT = re.compile(r"\s*(?:pass\s+|\.\.\.\s*|\{\s*)?(?:#|//|/\*|\*|--|<!--|;|%|\"\"\"|\(\*|\.\.\.|…|[\[(])")
 _THINGS = (
     r"(?:code|file|class(?:es)?|functions?|methods?|implementation|content|module|logic|imports|tests?|lines|"
@@ -25,6 +28,9 @@ _PLACEHOLDER = re.compile(
     rf"|\bomitted for brevity\b|\bkeep (?:the )?existing {_THINGS}|^\W*(?:unchanged|same as before|no changes)\W*$",
     re.IGNORECASE,
 )
+_TRAILING_COMMENT = re.compile(r"\s(?:#|//|/\*|<!--)")
+_BARE_ELLIPSIS = re.compile(rf"(?:#|//|/\*|\{{/\*|--|<!--)\s*{_ELLIPSIS}\W*")
+_UNMISTAKABLE = re.compile(rf"{_ELLIPSIS}|\b(?:rest|remainder) of\b|\bbrevity\b", re.IGNORECASE)
 _NUMBERED = re.compile(r" *(\d{1,9})(?:\t|\||→)")
 
 
@@ -32,36 +38,56 @@ def check(old: str, new: str, *, whole: bool) -> None:
     """`whole` says that the model wrote out the entire file, rather than quoting what it replaces."""
     if CUT_LINE in new and CUT_LINE not in old:
         raise HermesError("The text holds the marker of a line that read_file cut short. Use patch around that line.")
+    last = new[-200:].strip().rpartition("\n")[2]
+    if whole and (last == UNSAVED or _PAGE_END.fullmatch(last)) and last not in old:
+        raise HermesError(f"{last} is a remark by read_file, not part of the file. Change part of a file with patch.")
     if not old:
         return
-    before, after = split(to_lf(old)), split(to_lf(new))
-    changes = splices(before, after)
-    if any(_numbers_lines(lines, before) for _, _, lines in changes) and not _is_numbered(before):
+    before = split(to_lf(old))
+    changes = splices(before, split(to_lf(new)))
+    if _pastes_numbers(before, changes):
         raise HermesError("The new text has the line numbers that read_file shows. Send only the file's own text.")
-    if not whole:
-        return
-    for start, stop, lines in changes:
-        # The diff may pair blank lines so that the loss is next to the placeholder rather than under it.
-        near = [c for c in changes if c.start <= stop + 2 and c.stop >= start - 2]
-        lost = sum(bool(x.strip()) and not _COMMENT.match(x) for c in near for x in before[c.start : c.stop])
-        kept = sum(bool(x.strip()) and not _COMMENT.match(x) for c in near for x in c.lines)
-        for line in lines:
-            if lost > kept and _COMMENT.match(line) and _PLACEHOLDER.search(line[:200].strip()) and line not in before:
+    for index, (start, stop, lines) in enumerate(changes):
+        if placeholder := next((line for line in lines if _is_placeholder(line) and line.strip() not in old), None):
+            # The diff may pair blank lines so that the loss is next to the placeholder rather than under it.
+            near = [c for c in changes[max(index - 3, 0) : index + 4] if c.start <= stop + 2 and c.stop >= start - 2]
+            lost = sum(_is_code(line) for c in near for line in before[c.start : c.stop])
+            added = sum(_is_code(line) for c in near for line in c.lines)
+            # A patch quotes what it removes, and a lone ellipsis has honest uses, so these take a greater loss.
+            least = 1 if whole and not _BARE_ELLIPSIS.fullmatch(placeholder.strip()) else _MIN_LOST_LINES
+            if lost - added >= least or (least == 1 and lost >= _MIN_LOST_LINES and _UNMISTAKABLE.search(placeholder)):
                 raise HermesError(
-                    f"This would replace real code, from line {start + 1}, with the placeholder {line.strip()!r}. "
-                    "Write the whole file, or change only part of it with patch."
+                    f"This would replace real code, from line {start + 1}, with the placeholder "
+                    f"{placeholder.strip()[:200]!r}. Write all of the new text, or patch only the lines that change."
                 )
 
 
-def _numbers_lines(added: tuple[str, ...], before: list[str]) -> bool:
-    """Whether numbered lines were added that repeat the file's own lines."""
-    numbered = [(int(m[1]), line[m.end() :]) for line in added if (m := _NUMBERED.match(line))]
-    if not numbered:
+def _is_code(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip().startswith(("# ", "//", "/*", "<!--")) and not _is_placeholder(line)
+
+
+def _is_placeholder(line: str) -> bool:
+    line = line[:240].strip()
+    if not (comment := _COMMENT.match(line) or _TRAILING_COMMENT.search(line)):
         return False
-    own = {line.strip() for line in before} - {""}
-    repeats = any(text.strip() in own for _, text in numbered)
-    counts_up = any(b[0] == a[0] + 1 for a, b in pairwise(numbered))
-    return (repeats and (counts_up or len(added) == 1)) or (counts_up and len(numbered) == len(added) >= len(before))
+    return bool(_PLACEHOLDER.search(line[comment.start() :]) or _BARE_ELLIPSIS.fullmatch(line))
+
+
+def _pastes_numbers(before: list[str], changes: list[Splice]) -> bool:
+    """Whether numbered lines were added that repeat the file's own lines."""
+    own: set[str] = set()
+    for _, _, added in changes:
+        if numbered := [(int(m[1]), line[m.end() :]) for line in added if (m := _NUMBERED.match(line))]:
+            if not own and _is_numbered(before):
+                return False
+            own = own or {line.strip() for line in before}
+            repeats = any(text.strip() and text.strip() in own for _, text in numbered)
+            counts_up = any(b[0] == a[0] + 1 for a, b in pairwise(numbered))
+            if repeats and (counts_up or len(added) == 1):
+                return True
+            if counts_up and len(numbered) == len(added) >= len(before):
+                return True
+    return False
 
 
 def _is_numbered(lines: list[str]) -> bool:

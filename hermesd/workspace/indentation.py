@@ -26,7 +26,7 @@ def reindent(new: Sequence[str], levels: dict[str, str], file: Sequence[str]) ->
         return list(new)
     written_widths = sorted({_width(indent) for indent in (*levels, *(indent_of(x) for x in new if x.strip()))})
     written_step = min((b - a for a, b in pairwise(written_widths) if b - a > 1), default=_TAB_COLUMNS)
-    nearby = [indent for indent in levels.values() if indent] or [indent_of(x) for x in file if x.strip()]
+    nearby = [indent for indent in levels.values() if indent] or [indent_of(x) for x in file[:2000] if x.strip()]
     tabs = sum(x.startswith("\t") for x in nearby) > sum(x.startswith(" ") for x in nearby)
     known = sorted(levels, key=_width)
     if len(known) > 1 and (written := _width(known[1]) - _width(known[0])):

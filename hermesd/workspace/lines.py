@@ -3,15 +3,20 @@
 import re
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_FALSE_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # where str.splitlines would split too
+# One call holds the interpreter's lock throughout, and would stall the event loop from any thread.
+_PIECE_CHARS = 250_000
 
 
 def split(text: str) -> list[str]:
     """Each line with its ending."""
-    if "\r" in text:
-        return _LINE.findall(text)
-    *whole, last = text.split("\n")
-    lines = [line + "\n" for line in whole]
-    return [*lines, last] if last else lines
+    lines: list[str] = []
+    start = 0
+    while start < len(text):
+        stop = text.find("\n", start + _PIECE_CHARS) + 1 or len(text)
+        piece, start = text[start:stop], stop
+        lines += _LINE.findall(piece) if any(x in piece for x in _FALSE_BREAKS) else piece.splitlines(keepends=True)
+    return lines
 
 
 def to_lf(text: str) -> str:

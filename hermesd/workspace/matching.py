@@ -5,15 +5,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
-from rapidfuzz.distance import Indel
 
 from hermesd.core.errors import HermesError
 from hermesd.workspace import diffing
+from hermesd.workspace.disk import MAX_FILE_BYTES
 from hermesd.workspace.indentation import correspondence, reindent
 from hermesd.workspace.lines import split, to_lf, usual_ending
 
-_PLAIN = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")
+_QUOTES = dict.fromkeys("‘’‚‛", "'") | dict.fromkeys("“”„‟", '"')
 _MAX_LISTED = 10
+_MAX_COUNTED = 1000
+_MAX_RANKED_LINES = 20_000
 
 
 class Mismatch(HermesError):
@@ -34,7 +36,9 @@ def replace(text: str, old: str, new: str, *, everywhere: bool = False) -> str:
         raise Mismatch("old_string is empty. Quote the text to replace, or use write_file for a whole file.")
     if old == new:
         raise Mismatch("old_string and new_string are the same, so there is nothing to change.")
-    spans = _exact(view, old, new) or _tolerant(view, old, new) or _with_plain_quotes(view, old, new)
+    spans: list[Span] = []
+    for find in (_exact, _tolerant, _with_plain_quotes):
+        spans = spans or list(islice(find(view, old, new), None if everywhere else _MAX_COUNTED))
     fresh = [span for span in spans if not _applied(view, span)]
     if spans and not fresh:
         raise Mismatch(f"This edit is already applied, at line {_line(view, spans[0].start)}. Do not repeat it.")
@@ -47,6 +51,8 @@ def replace(text: str, old: str, new: str, *, everywhere: bool = False) -> str:
         raise not_found(view, old)
     if len(spans) > 1 and not everywhere:
         raise ambiguous([_line(view, span.start) for span in spans[:_MAX_LISTED]], len(spans))
+    if len(fresh) * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise HermesError(f"{len(fresh):,} replacements would grow the file beyond {MAX_FILE_BYTES:,} bytes.")
     return splice(text, fresh)
 
 
@@ -58,13 +64,14 @@ def splice(text: str, spans: Sequence[Span]) -> str:
     for span in spans:
         if blocks and span.start < blocks[-1][2][-1].stop:
             continue
-        stop = view.find("\n", span.stop) + 1 or len(view)
         if blocks and span.start < blocks[-1][1] + (blocks[-1][1] == len(view)):
-            first, _, members = blocks.pop()
-            members.append(span)
-            blocks.append((first, stop, members))
+            first, stop, members = blocks.pop()
         else:
-            blocks.append((view.rfind("\n", 0, span.start) + 1, stop, [span]))
+            first, stop, members = view.rfind("\n", 0, span.start) + 1, 0, []
+        members.append(span)
+        if stop <= span.stop and stop != len(view):
+            stop = view.find("\n", span.stop) + 1 or len(view)
+        blocks.append((first, stop, members))
     if "\r" not in text:
         return _substitute(view, 0, len(view), [span for *_, members in blocks for span in members])
     lines, usual, changes = split(text), usual_ending(text), []
@@ -77,11 +84,15 @@ def splice(text: str, spans: Sequence[Span]) -> str:
     return "".join(diffing.apply(lines, changes))
 
 
+def bare_lines(view: str) -> list[str]:
+    return [line.removesuffix("\n") for line in split(view)]
+
+
 def find_lines(file: Sequence[str], old: Sequence[str], start: int = 0) -> list[int]:
     """Where these whole lines begin, by the strictest comparison that finds any."""
-    comparisons: list[Callable[[str], str]] = [str, str.rstrip, str.strip, lambda x: x.strip().translate(_PLAIN)]
+    comparisons: list[Callable[[str], str]] = [str, str.rstrip, str.strip, lambda x: _plain(x.strip())]
     for simplify in comparisons:
-        wanted, lines = list(map(simplify, old)), list(map(simplify, file))
+        wanted, lines = [simplify(x) for x in old], [simplify(x) for x in file]
         anchor = max(range(len(wanted)), key=lambda n: len(wanted[n]))
         places = [
             first
@@ -114,17 +125,20 @@ def fit_lines(file: Sequence[str], first: int, old: Sequence[str], new: Sequence
 
 def ambiguous(lines: Sequence[int], total: int) -> Mismatch:
     listed = ", ".join(map(str, lines)) + (", …" if total > len(lines) else "")
-    return Mismatch(f"The old text fits {total} places, at lines {listed}. Include more of the lines around the one.")
+    places = f"{total} places" if total < _MAX_COUNTED else "very many places"
+    return Mismatch(f"The old text fits {places}, at lines {listed}. Include more of the lines around the one.")
 
 
 def not_found(view: str, old: str) -> Mismatch:
-    lines, wanted = view.split("\n"), old.strip("\n").split("\n")[:40]
+    lines, wanted = bare_lines(view), old.strip("\n").split("\n")[:40]
     anchor = max(range(len(wanted)), key=lambda n: len(wanted[n].strip()))
-    similar = process.extract(
-        wanted[anchor].strip()[:500], [x.strip()[:500] for x in lines], scorer=fuzz.ratio, limit=20
-    )
+    similar = []
+    for first in range(0, len(lines), _MAX_RANKED_LINES):
+        batch = [line.strip()[:500] for line in lines[first : first + _MAX_RANKED_LINES]]
+        best = process.extract(wanted[anchor].strip()[:500], batch, scorer=fuzz.ratio, limit=20, score_cutoff=40)
+        similar += [first + index for _, _, index in best]
     target = "\n".join(wanted)[:4000]
-    starts = {max(index - anchor, 0) for _, score, index in similar if score >= 40}
+    starts = {max(index - anchor, 0) for index in similar}
     scored = [(fuzz.ratio(target, "\n".join(lines[n : n + len(wanted)])[:4000]), -n) for n in starts]
     if not scored:
         return Mismatch("The old text is not in the file, nor is anything like it. Read the file again.")
@@ -141,40 +155,45 @@ def _occurrences(view: str, needle: str) -> Iterator[int]:
         position = view.find(needle, position + 1)
 
 
-def _exact(view: str, old: str, new: str) -> list[Span]:
-    return [Span(start, start + len(old), new) for start in _occurrences(view, old)]
+def _exact(view: str, old: str, new: str) -> Iterator[Span]:
+    return (Span(start, start + len(old), new) for start in _occurrences(view, old))
 
 
-def _tolerant(view: str, old: str, new: str) -> list[Span]:
+def _tolerant(view: str, old: str, new: str) -> Iterator[Span]:
     if not old.strip():
-        return []
-    file = view.removesuffix("\n").split("\n")
-    old_lines = old.removesuffix("\n").split("\n")
-    new_lines = (new.removesuffix("\n") if old.endswith("\n") else new).split("\n")
-    spans = []
+        return
+    file = bare_lines(view)
+    # Without its own line break, the old text leaves the file's to end the new text's last line.
+    new_lines = bare_lines(new) if old.endswith("\n") else new.split("\n")
+    old_lines = bare_lines(old)
     line, offset = 0, 0
     for first in find_lines(file, old_lines):
         offset, line = offset + sum(map(len, file[line:first])) + first - line, first
         stop = offset + len("\n".join(file[first : first + len(old_lines)]))
         # An edit that drops the old text's last line break drops the file's.
         joins = old.endswith("\n") and not new.endswith("\n")
-        text = "\n".join(fit_lines(file, first, old_lines, new_lines))
-        spans.append(Span(offset, min(stop + joins, len(view)), text))
-    return spans
+        yield Span(offset, min(stop + joins, len(view)), "\n".join(fit_lines(file, first, old_lines, new_lines)))
 
 
-def _with_plain_quotes(view: str, old: str, new: str) -> list[Span]:
-    starts = _occurrences(view.translate(_PLAIN), old.translate(_PLAIN))
-    return [Span(n, n + len(old), _keeping_quotes(view[n : n + len(old)], new)) for n in starts]
+def _with_plain_quotes(view: str, old: str, new: str) -> Iterator[Span]:
+    starts = _occurrences(_plain(view), _plain(old))
+    return (Span(n, n + len(old), _keeping_quotes(view[n : n + len(old)], new)) for n in starts)
+
+
+def _plain(text: str) -> str:
+    if not text.isascii():
+        for typographic, plain in _QUOTES.items():
+            text = text.replace(typographic, plain)
+    return text
 
 
 def _keeping_quotes(found: str, new: str) -> str:
     """The new text, with the file's own quotes wherever it repeats the file."""
-    steps = Indel.opcodes(found.translate(_PLAIN), new.translate(_PLAIN))
-    return "".join(
-        found[step.src_start : step.src_end] if step.tag == "equal" else new[step.dest_start : step.dest_end]
-        for step in steps
-    )
+    changes, shift = [], 0
+    for start, stop, added in diffing.splices(_plain(found), _plain(new)):
+        changes.append(diffing.Splice(start, stop, (new[start + shift : start + shift + len(added)],)))
+        shift += len(added) - (stop - start)
+    return "".join(diffing.apply(found, changes))
 
 
 def _applied(view: str, span: Span) -> bool:

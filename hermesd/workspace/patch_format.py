@@ -11,8 +11,8 @@ from hermesd.workspace import matching
 from hermesd.workspace.lines import to_lf
 from hermesd.workspace.matching import Mismatch, Span
 
-_HEADER = re.compile(r"\*\*\* *(Add|Update|Delete|Move) File: *(\S.*?) *")
-_MOVE_TO = re.compile(r"\*\*\* *Move to: *(\S.*?) *")
+_HEADER = re.compile(r"\*\*\* *(Add|Update|Delete|Move) File: *(\S.*)")
+_MOVE_TO = re.compile(r"\*\*\* *Move to: *(\S.*)")
 _LINE_NUMBERS = re.compile(r"-\d+(,\d+)? \+\d+(,\d+)? *(@@.*)?")
 
 
@@ -42,10 +42,13 @@ def parse(patch: str) -> list[FilePatch]:
         raise InvalidInput("A patch starts with a line `*** Begin Patch` and ends with a line `*** End Patch`.")
     end = len(marks) - 1 - marks[::-1].index("*** End Patch")
     files: list[FilePatch] = []
+    ahead = begin  # the next line that is not empty
     for number in range(begin + 1, end):
         line = lines[number]
+        while ahead < number or not lines[ahead]:
+            ahead += 1
         # Models set files and hunks apart with empty lines, and also write empty context lines without the space.
-        if not line and next(x for x in lines[number:] if x).startswith(("***", "@@")):
+        if not line and lines[ahead].startswith(("***", "@@")):
             continue
         if marks[number] not in ("*** Begin Patch", "*** End Patch") and not _take(line, files):
             raise InvalidInput(
@@ -61,18 +64,18 @@ def parse(patch: str) -> list[FilePatch]:
 
 
 def _take(line: str, files: list[FilePatch]) -> bool:
-    if header := _HEADER.fullmatch(line):
+    if header := _HEADER.fullmatch(line.rstrip()):
         verb, path = header.groups()
         if verb == "Move":
             source, arrow, target = path.partition(" -> ")
             files.append(FilePatch("update", source.strip(), target.strip()))
-            return bool(arrow)
+            return bool(arrow and target.strip())
         files.append(FilePatch("add" if verb == "Add" else "delete" if verb == "Delete" else "update", path))
         return True
     if not files or files[-1].action == "delete":
         return not line.strip()
     file = files[-1]
-    if move := _MOVE_TO.fullmatch(line):
+    if move := _MOVE_TO.fullmatch(line.rstrip()):
         file.move_to = move[1]
         return file.action == "update"
     if not file.chunks or (line.startswith("@@") and (file.chunks[-1].old or file.chunks[-1].new)):
@@ -97,7 +100,7 @@ def _take(line: str, files: list[FilePatch]) -> bool:
 
 def apply(text: str, chunks: list[Chunk]) -> str:
     view = to_lf(text)
-    file = view.removesuffix("\n").split("\n") if view else []
+    file = matching.bare_lines(view)
     offsets = [0, *accumulate(len(line) + 1 for line in file)]
     spans: list[Span] = []
     position = 0

@@ -8,17 +8,22 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from hermesd.core.entries import Diff
+from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Hunk
 from hermesd.core.text import clip
 from hermesd.workspace import diffing
-from hermesd.workspace.content import Content
+from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.diffing import Splice
 from hermesd.workspace.lines import split, to_lf
 
 _MAX_TRIVIAL_GAP_LINES = 2
 _LOGGED_WHOLE_CHARS = 16_000
-_LOGGED_CHARS = 200_000
-_LOGGED_REGIONS = 200
+_LOGGED_CHARS = 1_000_000
+_SHOWN_CHARS = 4_000_000
+_MAX_REGIONS = 500
+_MAX_HUNKS_A_FILE = 500
+_CONTEXT_CHARS = 200
+_CUT = "characters left out"
 
 
 class Change(Struct, frozen=True):
@@ -35,22 +40,22 @@ class Change(Struct, frozen=True):
         base = self.origin.base if self.origin else self.base
         return None if base is None else _shown(base), "" if self.result is None else _shown(self.result)
 
-    def diffs(self, whole_below_chars: int) -> list[Diff]:
+    def diffs(self, whole_below_chars: int) -> Iterator[Diff]:
         """The whole file where it is small enough, else just the regions that change."""
         old, new = self.texts
-        if len(old or "") + len(new) <= whole_below_chars:
-            return [Diff(str(self.path), old, new)]
-        if old is None:
-            return [Diff(str(self.path), None, new)]
-        return [
-            Diff(str(self.path), "".join(lines), "".join(diffing.apply(lines, changes)))
-            for _, lines, changes in diffing.excerpts(old, new)
-        ]
+        if not (old and new) or len(old) + len(new) <= whole_below_chars:
+            yield Diff(str(self.path), old, new)
+            return
+        for _, lines, changes in diffing.excerpts(old, new) or [(0, split(old[:_CONTEXT_CHARS]), [])]:
+            yield Diff(str(self.path), "".join(lines), "".join(diffing.apply(lines, changes)))
 
 
 class Proposal:
-    def __init__(self, changes: Sequence[Change]) -> None:
+    def __init__(self, changes: Sequence[Change], remarks: Sequence[str] = ()) -> None:
+        """`remarks` are for the model, once the proposal has landed."""
         self.changes = tuple(change for change in changes if change.base != change.result)
+        self.remarks = tuple(remarks)
+        self.size_bytes = sum(size_of(step.base, step.result) for step in self.steps)
 
     @property
     def steps(self) -> list[Change]:
@@ -73,25 +78,52 @@ class Proposal:
                 text = "".join(diffing.apply(split(change.base.text), filter(None, splices)))
                 change = structs.replace(change, result=change.base.with_text(text))
             changes.append(change)
-        return Proposal(changes)
+        return Proposal(changes, self.remarks)
 
     @cached_property
     def _pieces(self) -> list[tuple[Hunk, int, Splice | None]]:
         """Each hunk, the index of its change, and its splice unless it stands for the whole change."""
         pieces: list[tuple[Hunk, int, Splice | None]] = []
+        room = _SHOWN_CHARS
         for index, change in enumerate(self.changes):
             for start, old, new, splice in _parts(change):
+                old, new = _fitted(old, new, max(room, _CONTEXT_CHARS * 10))
+                room -= len(old) + len(new)
                 pieces.append((Hunk(f"h{len(pieces) + 1}", str(change.path), start, old, new), index, splice))
         return pieces
 
 
+def shown_diffs(changes: Sequence[Change]) -> tuple[tuple[Diff, ...], bool]:
+    """Diffs to approve, small enough for one message, and whether they show everything."""
+    return _bounded(changes, _SHOWN_CHARS // 2 // max(len(changes), 1), _SHOWN_CHARS)
+
+
 def logged_diffs(changes: Sequence[Change]) -> tuple[Diff, ...]:
     """Diffs small enough to store with a call. The whole contents are stored apart, for undo."""
-    return tuple(
-        Diff(diff.path, diff.old_text and clip(diff.old_text, _LOGGED_CHARS), clip(diff.new_text, _LOGGED_CHARS))
-        for change in changes
-        for diff in change.diffs(_LOGGED_WHOLE_CHARS)[:_LOGGED_REGIONS]
-    )
+    return _bounded(changes, _LOGGED_WHOLE_CHARS, _LOGGED_CHARS)[0]
+
+
+def _bounded(changes: Sequence[Change], whole_below_chars: int, room_chars: int) -> tuple[tuple[Diff, ...], bool]:
+    diffs, complete = [], True
+    for index, change in enumerate(changes):
+        share = room_chars // (len(changes) - index)
+        for number, diff in enumerate(change.diffs(whole_below_chars)):
+            if share <= 0 or number == _MAX_REGIONS:
+                complete = False
+                break
+            old, new = _fitted(diff.old_text or "", diff.new_text, max(share, _CONTEXT_CHARS * 10))
+            complete &= _CUT not in old + new or (old, new) == (diff.old_text or "", diff.new_text)
+            diffs.append(Diff(diff.path, diff.old_text and old, new))
+            share, room_chars = share - len(old) - len(new), room_chars - len(old) - len(new)
+    return tuple(diffs), complete
+
+
+def _fitted(old: str, new: str, limit_chars: int) -> tuple[str, str]:
+    """Texts too long to send lose what they have in common at their ends, and then their middles."""
+    if len(old) + len(new) <= limit_chars:
+        return old, new
+    head, tail = (max(n - _CONTEXT_CHARS, 0) for n in diffing.common_ends(old, new))
+    return clip(old[head : len(old) - tail], limit_chars // 2), clip(new[head : len(new) - tail], limit_chars // 2)
 
 
 def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
@@ -101,14 +133,20 @@ def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
         yield 1, old or "", new, None
         return
     lines = split(base.text)
-    joined: list[Splice] = []
-    for splice in diffing.splices(lines, split(result.text)):
+    runs: list[tuple[int, int, list[str]]] = []
+    for start, stop, added in diffing.splices(lines, split(result.text)):
         # A diff lines up the blank lines and braces of a rewritten block, but its pieces make no sense alone.
-        gap = lines[joined[-1].stop : splice.start] if joined else []
-        if joined and len(gap) <= _MAX_TRIVIAL_GAP_LINES and not re.search(r"\w", "".join(gap)):
-            before = joined.pop()
-            splice = Splice(before.start, splice.stop, (*before.lines, *gap, *splice.lines))
-        joined.append(splice)
+        gap = lines[runs[-1][1] : start] if runs else []
+        if runs and len(gap) <= _MAX_TRIVIAL_GAP_LINES and not re.search(r"\w", "".join(gap)):
+            start, _, earlier = runs.pop()
+            earlier += (*gap, *added)
+            runs.append((start, stop, earlier))
+        else:
+            runs.append((start, stop, list(added)))
+    joined = [Splice(start, stop, tuple(added)) for start, stop, added in runs]
+    if len(joined) > _MAX_HUNKS_A_FILE:
+        yield 1, _shown(base), _shown(result), None
+        return
     for splice in joined:
         yield splice.start + 1, to_lf("".join(lines[splice.start : splice.stop])), to_lf("".join(splice.lines)), splice
 
@@ -119,15 +157,21 @@ def _shown(content: Content) -> str:
 
 def rebase(base: Content | None, result: Content | None, now: Content | None) -> Content | None:
     """Carry a change over to a file that has moved on. Raises diffing.Conflict."""
-    if _data(now) in (_data(base), _data(result)):
+    if now in (base, result):
         return result
     if not (base and result and now) or base.text is None or result.text is None or now.text is None:
         raise diffing.Conflict
     return now.with_text(diffing.merge(base.text, result.text, now.text))
 
 
-def _data(content: Content | None) -> bytes | None:
-    return content.data if content else None
+def holds(now: Content | None, base: Content | None, result: Content | None) -> bool | None:
+    """Whether a file that may have moved on has this change in it. None if the same place has changed otherwise."""
+    try:
+        if rebase(base, result, now) == now:
+            return True
+        return False if rebase(result, base, now) == now else None
+    except (diffing.Conflict, HermesError):
+        return None
 
 
 def describe_change(base: Content | None, now: Content | None) -> str:

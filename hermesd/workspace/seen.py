@@ -1,5 +1,6 @@
 """What the model believes each file to hold, so that an overwrite from memory cannot undo the user's work."""
 
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, fenced
 from hermesd.store.edits import digest
 from hermesd.workspace import diffing
-from hermesd.workspace.lines import to_lf
+from hermesd.workspace.lines import split, to_lf
 from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.proposal import Change
 
@@ -21,16 +22,31 @@ class Seen:
         self._digests = digests
         self._texts: dict[str, str] = {}  # by digest
         self._chars = 0
+        self._noting = threading.Lock()  # Calls run side by side, large ones in threads.
 
     def note(self, real: Path, text: str) -> dict[str, str]:
         """Returns what to log with the call."""
         text = to_lf(text)
         name = digest(text.encode())
-        self._chars += len(text) - len(self._texts.pop(name, ""))
-        self._texts[name] = text
-        while self._chars > _MAX_KEPT_CHARS:
-            self._chars -= len(self._texts.pop(next(iter(self._texts))))
+        with self._noting:
+            self._chars += len(text) - len(self._texts.pop(name, ""))
+            self._texts[name] = text
+            while self._chars > _MAX_KEPT_CHARS:
+                self._chars -= len(self._texts.pop(next(iter(self._texts))))
         return {str(real): name}
+
+    def note_page(self, real: Path, text: str, page: range) -> dict[str, str]:
+        """Reading some lines again, counted from 0, shows the model nothing of what has changed elsewhere."""
+        text, earlier = to_lf(text), self._texts.get(self._digests.get(str(real), ""))
+        if earlier is None or earlier == text:
+            return self.note(real, text)
+        lines, old = split(text), split(earlier)
+        unseen = [
+            c
+            for c in diffing.splices(lines, old)
+            if c.stop < page.start + (c.start < c.stop) or c.start > page.stop - (c.start < c.stop)
+        ]
+        return self.note(real, "".join(diffing.apply(lines, unseen)))
 
     def note_edit(self, change: Change) -> dict[str, str]:
         """The model knows its own edit, but not whatever else had changed since it read the file."""
@@ -51,13 +67,15 @@ class Seen:
         name = self._digests.get(str(real))
         if not name or name == digest(now.encode()):
             return wanted
-        if name not in self._texts:
+        if (earlier := self._texts.get(name)) is None:
             raise HermesError(f"{real} has changed since you read it. Read it again, and keep those changes.")
         try:
-            return diffing.merge(self._texts[name], wanted, now)
+            # An overwrite that would merely be merged away is meant to take back the very change it has not seen.
+            if (merged := diffing.merge(earlier, wanted, now)) != now or wanted == now:
+                return merged
         except diffing.Conflict:
-            changed = fenced(clip(diffing.unified(self._texts[name], now), 4000), "diff")
-            raise Mismatch(
-                f"{real} has changed since you read it, where you would change it too. Read it again, and keep "
-                f"this change:\n{changed}"
-            ) from None
+            pass
+        raise Mismatch(
+            f"{real} has changed since you read it, and this would undo that. Read it again, and keep this change:\n"
+            + fenced(clip(diffing.unified(earlier, now), 4000), "diff")
+        )
