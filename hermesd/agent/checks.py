@@ -10,21 +10,28 @@ from hermesd.agent.turn import Turn
 from hermesd.languages import problems, syntax
 from hermesd.languages.detection import ServerSpec
 from hermesd.languages.problems import Report
+from hermesd.tools.code import unsaved_beside
 from hermesd.tools.tool import shown
 from hermesd.workspace.proposal import Proposal
 
 
 async def check(turn: Turn, proposal: Proposal) -> list[str]:
     """A paragraph for each file that something could check."""
-    texts = {c.path: c.texts for c in proposal.changes if c.result and c.result.text is not None}
+    texts: dict[Path, tuple[str | None, str]] = {}
     groups: dict[tuple[ServerSpec, Path], dict[Path, tuple[str | None, str]]] = defaultdict(dict)
-    for path, pair in texts.items():
-        for spec in await turn.servers_for(path):
-            groups[spec, turn.territory.root_of(path)][path] = pair
+    for change in proposal.changes:
+        if change.result and change.result.text is not None:
+            path, specs = change.path, await turn.servers_for(change.path)
+            if specs or syntax.can_check(path):
+                texts[path] = change.texts
+            for spec in specs:
+                groups[spec, turn.territory.root_of(path)][path] = texts[path]
     reports: dict[Path, list[Report]] = defaultdict(list)
 
     async def ask(spec: ServerSpec, root: Path) -> None:
-        for path, report in (await turn.languages.check(spec, root, turn.env, groups[spec, root])).items():
+        proposed = groups[spec, root]
+        unsaved = await unsaved_beside(turn, proposed)
+        for path, report in (await turn.languages.check(spec, root, turn.env, proposed, unsaved)).items():
             reports[path].append(report)
 
     if groups:

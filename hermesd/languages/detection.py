@@ -41,6 +41,11 @@ def language_of(path: Path) -> str:
     return next((ids[path.suffix] for ids, _ in _ROLES if path.suffix in ids), path.suffix.removeprefix("."))
 
 
+def family_of(path: Path) -> str:
+    """The same for files that one server looks at together, such as .c and .h."""
+    return next((min(ids) for ids, _ in _ROLES if path.suffix in ids), path.suffix)
+
+
 def servers_for(
     path: Path, root: Path, configured: Mapping[str, LanguageServerConfig], env: Mapping[str, str]
 ) -> list[ServerSpec]:

@@ -1,5 +1,6 @@
 """The language servers that all sessions share, and the check of text that has not been written."""
 
+import asyncio
 import importlib
 import time
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from hermesd.languages.server import Server
 
 _MAX_STARTS_A_MINUTE = 3
+MAX_SHOWN_CHARS = 2_000_000
 
 
 class Pool:
@@ -31,6 +33,9 @@ class Pool:
             await to_thread.run_sync(importlib.import_module, "hermesd.languages.server")
         from hermesd.languages.server import Server
 
+        if (server := self._servers.get((root, spec))) and server.stale:
+            del self._servers[root, spec], self._starts[root, spec][:]
+            await server.stop()
         server = self._servers.get((root, spec))
         if server is None or server.failure:
             recent = [at for at in self._starts.get((root, spec), []) if time.monotonic() - at < 60]
@@ -41,15 +46,22 @@ class Pool:
         return server
 
     async def check(
-        self, spec: ServerSpec, root: Path, env: Mapping[str, str], texts: Mapping[Path, tuple[str | None, str]]
+        self,
+        spec: ServerSpec,
+        root: Path,
+        env: Mapping[str, str],
+        texts: Mapping[Path, tuple[str | None, str]],
+        unsaved: Mapping[Path, str],
     ) -> dict[Path, Report]:
-        """What each file's new text adds to the problems of its old text, all the new texts being seen together."""
+        """What each file's new text adds to the problems of its old text, all being seen together with `unsaved`."""
+        if sum(len(new) for _, new in texts.values()) > MAX_SHOWN_CHARS:
+            return dict.fromkeys(texts, Report(spec.name, unknown="the text is too large"))
         server = await self.server(spec, root, env)
         after: dict[Path, list[Problem]] = {}
         before: dict[Path, list[Problem]] = {}
         try:
             with anyio.fail_after(spec.wait_s):
-                async with server.showing({path: new for path, (_, new) in texts.items()}):
+                async with server.showing({**unsaved, **{path: new for path, (_, new) in texts.items()}}):
                     for path in texts:
                         after[path] = await server.problems(path)
                     # Where the new text is clean, the old one's problems do not matter.
@@ -72,7 +84,9 @@ class Pool:
             server.note_changes({path: kind for path, kind in changes.items() if path.is_relative_to(root)})
 
     async def stop_idle(self, idle_s: float) -> None:
-        for key, server in list(self._servers.items()):
-            if time.monotonic() - server.used_at >= idle_s:
-                del self._servers[key]
-                await server.stop()
+        idle = [
+            key
+            for key, server in self._servers.items()
+            if not idle_s or (time.monotonic() - server.used_at >= idle_s and not server.busy)
+        ]
+        await asyncio.gather(*(self._servers.pop(key).stop() for key in idle))

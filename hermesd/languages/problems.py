@@ -1,5 +1,6 @@
 """Diagnostics, and which of them an edit adds."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
@@ -16,6 +17,11 @@ class Problem(Struct, frozen=True):
     severity: Literal["error", "warning"] = "error"
     text: str = ""  # the line that it is on
 
+    @property
+    def gist(self) -> str:
+        """The message without the line numbers that it cites."""
+        return re.sub(r"(?:\bline |(?<=\w):)\d+", "", self.message)
+
     def __str__(self) -> str:
         return f"line {self.line}: {self.severity}: {self.message} ({self.source})"
 
@@ -30,18 +36,18 @@ class Report(Struct, frozen=True):
 
 def added(before: Sequence[Problem], after: Sequence[Problem]) -> tuple[Problem, ...]:
     """Lines move, so an old problem is known by its message: first on an unchanged line, then anywhere."""
-    exact = Counter((problem.message, problem.text) for problem in before)
+    exact = Counter((problem.gist, problem.text) for problem in before)
     rest = []
     for problem in after:
-        if exact[problem.message, problem.text]:
-            exact[problem.message, problem.text] -= 1
+        if exact[problem.gist, problem.text]:
+            exact[problem.gist, problem.text] -= 1
         else:
             rest.append(problem)
-    loose = Counter(message for message, _ in exact.elements())
+    loose = Counter(gist for gist, _ in exact.elements())
     new = []
     for problem in rest:
-        loose[problem.message] -= 1
-        if loose[problem.message] < 0:
+        loose[problem.gist] -= 1
+        if loose[problem.gist] < 0:
             new.append(problem)
     return tuple(new)
 

@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import time
+import uuid
 from collections.abc import AsyncIterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -18,18 +19,22 @@ from lsprotocol import types
 from pygls.client import JsonRPCClient
 from pygls.exceptions import JsonRpcException
 from pygls.io_ import run_async
+from pygls.protocol import JsonRPCProtocol
 
 from hermesd.core.errors import HermesError
 from hermesd.core.text import one_line, scrub
 from hermesd.languages.detection import ServerSpec, language_of
 from hermesd.languages.positions import Positions, path_of
 from hermesd.languages.problems import Problem
+from hermesd.languages.watching import Watch
 
 logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
 _START_TIMEOUT_S = 60
+_EXIT_TIMEOUT_S = 1
+_MAX_UNREAD_BYTES = 32 * 1024 * 1024
 # Servers that push often send syntax first and types a moment later.
 _SETTLE_S = 0.25
 _RETRY_CODES = (types.LSPErrorCodes.ContentModified, types.LSPErrorCodes.ServerCancelled)
@@ -63,6 +68,14 @@ def _plain_converter() -> cattrs.Converter:
     return cattrs.Converter(structure_fallback_factory=lambda _: lambda value, _: value)
 
 
+class _Protocol(JsonRPCProtocol):
+    def structure_message(self, data: Json) -> Any:
+        """pygls drops a message without params or a result, and whoever waits for it would hang."""
+        if "jsonrpc" in data and "error" not in data:
+            data.setdefault("params" if "method" in data else "result", None)
+        return super().structure_message(data)
+
+
 class Server:
     def __init__(self, spec: ServerSpec, root: Path, env: Mapping[str, str]) -> None:
         self.spec = spec
@@ -70,20 +83,38 @@ class Server:
         self.capabilities: Json = {}
         self.failure: str | None = None
         self._root = root
-        self._client = JsonRPCClient(converter_factory=_plain_converter)
+        self._client = JsonRPCClient(_Protocol, _plain_converter)
+        self._folder = {"uri": root.as_uri(), "name": root.name}
+        self._watch = Watch(root)
+        self._input: asyncio.StreamWriter | None = None
         self._ready = asyncio.Event()
         self._turn = asyncio.Lock()
         self._versions = itertools.count(1)
         self._open: dict[Path, tuple[int, str]] = {}
         self._pushed: dict[Path, list[Json]] = {}
         self._push = asyncio.Event()
+        self._pushed_at = 0.0
+        self._wants_changes = asyncio.Event()
         self._last_words = ""
         self._listen()
         self._task = asyncio.create_task(self._run(env))
 
     @property
     def encoding(self) -> str:
-        return str(self.capabilities.get("positionEncoding") or "utf-16")
+        named = self.capabilities.get("positionEncoding")
+        return str(named) if named in ("utf-8", "utf-32") else "utf-16"
+
+    @property
+    def busy(self) -> bool:
+        return self._turn.locked()
+
+    @property
+    def stale(self) -> bool:
+        """Whether files have changed without its being told which, so that it has to start again."""
+        return self._watch.lost_since(self.used_at) and not self.busy
+
+    def offers(self, feature: str) -> bool:
+        return self.capabilities.get(f"{feature}Provider") not in (None, False)
 
     async def ready(self) -> None:
         await self._ready.wait()
@@ -95,6 +126,11 @@ class Server:
         await self.ready()
         async with self._turn:
             try:
+                if self._input and self._input.transport.get_write_buffer_size() > _MAX_UNREAD_BYTES:
+                    self._task.cancel()
+                    raise ServerError(f"{self.spec.name} has stopped reading")
+                if events := self._watch.take():
+                    self._notify(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, changes=events)
                 for path, text in texts.items():
                     self.show(path, text)
                 yield
@@ -120,22 +156,20 @@ class Server:
         self._notify(types.TEXT_DOCUMENT_DID_CLOSE, textDocument={"uri": path.as_uri()})
 
     def note_changes(self, changes: Mapping[Path, tuple[bool, bool]]) -> None:
-        if self._ready.is_set() and changes:
-            kinds = {(False, True): types.FileChangeType.Created, (True, True): types.FileChangeType.Changed}
-            events = [
-                {"uri": p.as_uri(), "type": kinds.get(k, types.FileChangeType.Deleted)} for p, k in changes.items()
-            ]
-            self._notify(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, changes=events)
+        """The watch would see them too, but perhaps a moment too late for the next question."""
+        for path, (existed, exists) in changes.items():
+            self._watch.note(str(path), existed, exists)
 
     async def problems(self, path: Path) -> list[Problem]:
         """The errors and warnings in a file that is being shown."""
-        while not self.capabilities.get("diagnosticProvider") and path not in self._pushed:
+        while not self.offers("diagnostic") and path not in self._pushed:
             await self._next_push()
-        if self.capabilities.get("diagnosticProvider"):
+        if self.offers("diagnostic"):
             report = await self.request(types.TEXT_DOCUMENT_DIAGNOSTIC, textDocument={"uri": path.as_uri()})
             items = (report or {}).get("items") or []
         else:
-            await anyio.sleep(_SETTLE_S)
+            while (rest_s := self._pushed_at + _SETTLE_S - time.monotonic()) > 0:
+                await anyio.sleep(rest_s)
             items = self._pushed[path]
         items = [item for item in items if (item.get("severity") or 1) <= types.DiagnosticSeverity.Warning]
         lines = Positions(self._open[path][1] if items else "", self.encoding)
@@ -145,15 +179,27 @@ class Server:
         """The caller sets the time limit."""
         while True:
             self._check_alive()
+            number = uuid.uuid4().hex
             try:
-                return await self._client.protocol.send_request_async(method, params)
+                return await self._client.protocol.send_request_async(method, params or None, number)
+            except asyncio.CancelledError:
+                self._notify(types.CANCEL_REQUEST, id=number)
+                raise
             except JsonRpcException as error:
                 if error.code not in _RETRY_CODES:
                     raise ServerError(f"{self.spec.name} answered: {error.message}") from None
             await anyio.sleep(0.05)
 
     async def stop(self) -> None:
-        self._task.cancel()
+        try:
+            with anyio.move_on_after(_EXIT_TIMEOUT_S), contextlib.suppress(ServerError):
+                if self._ready.is_set():
+                    await self.request(types.SHUTDOWN)
+                    self._notify(types.EXIT)
+                    await asyncio.wait([self._task])
+        finally:
+            if not self.failure:
+                self._task.cancel()
         await asyncio.wait([self._task])
 
     async def _run(self, env: Mapping[str, str]) -> None:
@@ -170,16 +216,18 @@ class Server:
             )
             assert child.stdin and child.stdout and child.stderr
             self._client.protocol.set_writer(child.stdin)
+            self._input = child.stdin
             async with anyio.create_task_group() as group:
                 group.start_soon(self._drain, child.stderr)
                 group.start_soon(self._initialize)
+                group.start_soon(self._follow_disk)
                 await run_async(self._client._stop_event, child.stdout, self._client.protocol, logger)
                 await anyio.sleep(0.05)  # Its last words may still be on their way.
                 group.cancel_scope.cancel()
             self.failure = f"{self.spec.name} exited. {one_line(self._last_words, 200)}".strip()
         except Exception as error:
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-            self.failure = f"{self.spec.name} did not start or broke off: {cause!r}"
+            self.failure = f"{self.spec.name} did not start or broke off: {str(cause) or type(cause).__name__}"
             logger.warning("%s", self.failure)
         finally:
             self.failure = self.failure or f"{self.spec.name} was stopped"
@@ -194,18 +242,21 @@ class Server:
                 await child.wait()
 
     async def _initialize(self) -> None:
-        folder = {"uri": self._root.as_uri(), "name": self._root.name}
         with anyio.fail_after(_START_TIMEOUT_S):
             reply = await self.request(
                 types.INITIALIZE,
                 processId=os.getpid(),
-                rootUri=folder["uri"],
-                workspaceFolders=[folder],
+                rootUri=self._folder["uri"],
+                workspaceFolders=[self._folder],
                 capabilities=_CAPABILITIES,
             )
         self.capabilities = {**reply["capabilities"], **self.capabilities}
         self._notify(types.INITIALIZED)
         self._ready.set()
+
+    async def _follow_disk(self) -> None:
+        await self._wants_changes.wait()
+        await self._watch.run()
 
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(65536):
@@ -215,11 +266,14 @@ class Server:
         def published(params: Json) -> None:
             path = path_of(params["uri"])
             if path in self._open and params.get("version") in (None, self._open[path][0]):
-                self._pushed[path] = params["diagnostics"]
+                self._pushed[path], self._pushed_at = params["diagnostics"], time.monotonic()
                 self._push.set()
 
         def register(params: Json) -> None:
-            if any(entry["method"] == types.TEXT_DOCUMENT_DIAGNOSTIC for entry in params["registrations"]):
+            methods = [entry["method"] for entry in params["registrations"]]
+            if types.WORKSPACE_DID_CHANGE_WATCHED_FILES in methods:
+                self._wants_changes.set()
+            if types.TEXT_DOCUMENT_DIAGNOSTIC in methods:
                 self.capabilities["diagnosticProvider"] = True
                 self._push.set()
 
@@ -227,6 +281,7 @@ class Server:
         feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(published)
         feature(types.CLIENT_REGISTER_CAPABILITY)(register)
         feature(types.WORKSPACE_CONFIGURATION)(lambda params: [None] * len(params["items"]))
+        feature(types.WORKSPACE_WORKSPACE_FOLDERS)(lambda _: [self._folder])
         for method in (types.WINDOW_WORK_DONE_PROGRESS_CREATE, types.CLIENT_UNREGISTER_CAPABILITY):
             feature(method)(lambda *_: None)
 
@@ -236,7 +291,7 @@ class Server:
         await self._push.wait()
 
     def _notify(self, method: str, **params: Any) -> None:
-        if not self.failure:
+        if not self.failure and self._input and not self._input.is_closing():
             self._client.protocol.notify(method, params)
 
     def _check_alive(self) -> None:

@@ -1,8 +1,8 @@
 """Syntax checks that need no server."""
 
-import ast
 import json
 import re
+import symtable
 import sys
 import tomllib
 import warnings
@@ -10,12 +10,14 @@ from pathlib import Path
 
 from hermesd.languages.problems import Problem, Report
 
-MAX_CHECKED_CHARS = 1_000_000
+# Python's parser holds the interpreter's lock, so a larger file would stall the event loop.
+MAX_CHECKED_CHARS = 250_000
+_WITH_COMMENTS = re.compile(r"(?:^|/)(?:[jt]sconfig[^/]*|\.eslintrc|\.?devcontainer|\.(?:vscode|zed)/[^/]*)\.json$")
 _LANGUAGES = {".json": "JSON", ".toml": "TOML", ".yaml": "YAML", ".yml": "YAML", ".py": "Python", ".pyi": "Python"}
 
 
 def can_check(path: Path) -> bool:
-    return path.suffix.lower() in _LANGUAGES
+    return path.suffix.lower() in _LANGUAGES and not _WITH_COMMENTS.search(str(path))
 
 
 def check(path: Path, before: str | None, after: str) -> Report:
@@ -41,7 +43,7 @@ def _first_error(language: str, text: str) -> tuple[int, str] | None:
     try:
         if language == "Python":
             with warnings.catch_warnings(action="ignore"):
-                ast.parse(text)
+                symtable.symtable(text, "<edit>", "exec")
         else:
             (json.loads if language == "JSON" else tomllib.loads)(text)
     except (SyntaxError, json.JSONDecodeError) as error:
@@ -57,7 +59,7 @@ def _yaml_error(text: str) -> tuple[int, str] | None:
 
     try:
         # Parsing alone: it builds nothing, so a project's own tags are no error.
-        for _ in yaml.parse(text, Loader=yaml.SafeLoader):
+        for _ in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             pass
     except yaml.MarkedYAMLError as error:
         return error.problem_mark.line + 1 if error.problem_mark else 1, error.problem or "invalid YAML"

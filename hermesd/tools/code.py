@@ -1,6 +1,8 @@
 """language_server: navigation, diagnostics and renames, from the project's own servers."""
 
+import contextlib
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,11 +13,14 @@ from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import scrub
 from hermesd.languages import problems, replies
+from hermesd.languages.detection import family_of
+from hermesd.languages.pool import MAX_SHOWN_CHARS
 from hermesd.languages.positions import Positions, path_of, units
 from hermesd.policy.gate import Edits, Effect, Reads
 from hermesd.tools.editing import open_to_edit, text_of
 from hermesd.tools.reading import missing
 from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
+from hermesd.workspace.lines import split
 from hermesd.workspace.proposal import Change, Proposal
 
 if TYPE_CHECKING:
@@ -60,8 +65,9 @@ class LanguageServerTool(Tool, frozen=True):
         host, path = call.host, resolve(call.host.cwd, self.path)
         if not (specs := await host.servers_for(path)):
             raise HermesError(f"No language server is available for {self.path}. Use search_files and patch.")
-        texts = {path: await _text(host, path)}
-        texts |= {p: await _text(host, p) for p in await host.files.unsaved_paths() if p.suffix == path.suffix}
+        texts = {**await unsaved_beside(host, [path]), path: await _text(host, path)}
+        if len(texts[path]) > MAX_SHOWN_CHARS:
+            raise HermesError(f"{self.path} is too large for a language server. Use search_files and patch.")
         servers = [await host.languages.server(spec, host.territory.root_of(path), host.env) for spec in specs]
         try:
             with anyio.fail_after(_TIMEOUT_S):
@@ -70,21 +76,30 @@ class LanguageServerTool(Tool, frozen=True):
                 return await self._ask(host, await self._able(servers), path, texts)
         except TimeoutError:
             raise HermesError(f"The language server gave no answer in {_TIMEOUT_S} s; it may be indexing.") from None
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise HermesError(f"The language server's answer was malformed: {error!r}.") from None
 
     async def _able(self, servers: list["Server"]) -> "Server":
+        able, failure = [], None
         for server in servers:
-            await server.ready()
-            needed = [_METHODS.get(self.action, self.action)]
-            if self.action == "hover" and server is not servers[-1]:
-                needed.append("definition")  # A linter offers hover, but only for its own rule codes.
-            if all(server.capabilities.get(f"{name}Provider") not in (None, False) for name in needed):
-                return server
-        raise HermesError(f"No language server for this file offers {self.action}.")
+            try:
+                await server.ready()
+            except HermesError as error:
+                failure = error
+                continue
+            if server.offers(_METHODS.get(self.action, self.action)):
+                able.append(server)
+                # A linter offers hover too, but only for its own rule codes.
+                if server.offers("definition"):
+                    return server
+        if not able:
+            raise failure or HermesError(f"No language server for this file offers {self.action}.")
+        return able[0]
 
     async def _ask(self, host: Host, server: "Server", path: Path, texts: dict[Path, str]) -> Outcome | Proposal:
         params: Json = {"textDocument": {"uri": path.as_uri()}}
         if self.action != "symbols":
-            params["position"] = self._position(Positions(texts[path], server.encoding), server.encoding)
+            params["position"] = self._position(split(texts[path]), server.encoding)
         if self.action == "rename":
             return await self._rename(host, server, params, texts)
         if self.action == "references":
@@ -122,14 +137,29 @@ class LanguageServerTool(Tool, frozen=True):
             changes.append(Change(path, view.real, view.content, result))
         return Proposal(changes)
 
-    def _position(self, text: Positions, encoding: str) -> Json:
-        name = re.split(r"\.|::", self.symbol or "")[-1]
-        for number in [self.line - 1] if self.line else range(text.line_count):
-            line = text.line(number)
-            if found := re.search(rf"(?<!\w){re.escape(name)}(?!\w)", line):
-                return {"line": number, "character": units(line[: found.start()], encoding)}
-        where = f"on line {self.line}, which is: {text.line(self.line - 1)[:200]}" if self.line else "in the file."
+    def _position(self, lines: list[str], encoding: str) -> Json:
+        if self.line and self.line > len(lines):
+            raise HermesError(f"line is {self.line}, but the file has only {len(lines)} lines.")
+        *owners, name = re.split(r"\.|::", self.symbol or "")
+        # In `size = box.size`, the symbol `box.size` means the second.
+        for prefix in dict.fromkeys((f"{re.escape(owners[-1])}(?:\\.|::)" if owners else "", "")):
+            pattern = re.compile(rf"(?<!\w){prefix}({re.escape(name)})(?!\w)")
+            for number in [self.line - 1] if self.line else range(len(lines)):
+                if found := pattern.search(lines[number]):
+                    return {"line": number, "character": units(lines[number][: found.start(1)], encoding)}
+        where = f"on line {self.line}, which is: {lines[self.line - 1][:200].rstrip()}" if self.line else "in the file."
         raise HermesError(f"{self.symbol} is not {where}")
+
+
+async def unsaved_beside(host: Host, paths: Collection[Path]) -> dict[Path, str]:
+    """The editor's other unsaved buffers in the same languages, which these files may depend on."""
+    families = {family_of(path) for path in paths}
+    return {
+        view.real: view.content.text
+        for view in await host.files.unsaved()
+        if view.content and view.content.text is not None and len(view.content.text) <= MAX_SHOWN_CHARS
+        if family_of(view.real) in families
+    }
 
 
 async def _text(host: Host, path: Path) -> str:
@@ -140,11 +170,16 @@ async def _text(host: Host, path: Path) -> str:
 
 
 async def _diagnostics(servers: list["Server"], path: Path, texts: dict[Path, str]) -> Outcome:
-    found = []
+    found, failures = [], []
     for server in servers:
-        async with server.showing(texts):
-            found += await server.problems(path)
-    return Outcome(problems.listing(sorted(found, key=lambda problem: problem.line)) or "No errors or warnings.")
+        try:
+            async with server.showing(texts):
+                found += await server.problems(path)
+        except HermesError as error:
+            failures.append(f"[Not checked: {error}]")
+    listing = problems.listing(sorted(found, key=lambda problem: problem.line))
+    answered = len(failures) < len(servers)
+    return Outcome("\n".join([listing or "No errors or warnings."] * answered + failures), answered)
 
 
 async def _places(host: Host, locations: list[Json]) -> str:
@@ -156,7 +191,8 @@ async def _places(host: Host, locations: list[Json]) -> str:
         path = path_of(uri)
         # Text from outside the workspace has to come through read_file and the gate.
         if path and path not in files and not host.territory.protection(path):
-            files[path] = Positions(await _text(host, path), "utf-32")
+            with contextlib.suppress(HermesError):
+                files[path] = Positions(await _text(host, path), "utf-32")
         line = files[path].line(number).strip()[:200] if path in files else ""
         rows.append(f"{shown(host.cwd, path) if path else uri}:{number + 1}: {line}")
     return "\n".join(rows) + (f"\n[and {len(locations) - len(rows)} more]" if len(locations) > len(rows) else "")
