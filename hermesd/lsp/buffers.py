@@ -10,87 +10,85 @@ from anyio import to_thread
 from lsprotocol import types
 from msgspec import Struct
 
+from hermesd.agent.services import Background
 from hermesd.core.errors import HermesError
 from hermesd.languages.positions import Position, Positions, path_of
 from hermesd.lsp.link import Link
 from hermesd.workspace import diffing, disk
+from hermesd.workspace.agreement import plain, same
 from hermesd.workspace.content import Content
 from hermesd.workspace.lines import split, to_lf
+from hermesd.workspace.offload import offload
 
 _APPLY_TIMEOUT_S = 30
 # Editors report a change only after a pause in typing.
 _ECHO_TIMEOUT_S = 3
+_REST_OF_ECHO_S = 0.3
 
 
 class Document(Struct):
     uri: str
+    real: Path
     version: int
     text: str
+    stamp: object = None  # the file's, when `saved` was read
+    saved: str | None = None
 
 
 def position(place: types.Position) -> Position:
     return place.line, place.character
 
 
-def real_path(uri: str) -> Path | None:
-    path = path_of(uri)
-    return path and Path(os.path.realpath(path))
-
-
 class OpenBuffers:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, background: Background) -> None:
         self.agreed: dict[Path, str] = {}
         self.encoding = "utf-16"
         self.can_edit = False
         self.versioned = False
         self._link = link
-        self._documents: dict[Path, Document] = {}
+        self._background = background
+        self._documents: dict[str, Document] = {}  # by URI, since one file can be open under two names
         self._changed = asyncio.Event()
 
     def document(self, path: Path | None) -> Document | None:
-        return self._documents.get(Path(os.path.realpath(path))) if path and self._documents else None
+        if not (path and self._documents):
+            return None
+        real = Path(os.path.realpath(path))
+        found = [document for document in self._documents.values() if document.real == real]
+        if len(found) > 1:
+            found.sort(key=lambda document: same(plain(document.text), self.agreed.get(real, "")))  # Unsaved first.
+        return next(iter(found), None)
 
-    def opened(self, item: types.TextDocumentItem) -> Path | None:
-        if real := real_path(item.uri):
-            self._documents[real] = Document(item.uri, item.version, item.text)
-            self.agreed.pop(real, None)
-        return real
-
-    async def compare_with_disk(self, real: Path) -> None:
-        """A buffer can be open with unsaved text, so it is the disk that says what the two last agreed on."""
-
-        def saved_text() -> str:
-            found = disk.read(real)
-            return to_lf(Content.decode(found[0]).text or "") if found else ""
-
-        with contextlib.suppress(HermesError):
-            text = await to_thread.run_sync(saved_text)
-            if document := self._documents.get(real):
-                self.agreed.setdefault(real, document.text if document.text == text else text)
+    def opened(self, item: types.TextDocumentItem) -> None:
+        self.closed(item.uri)
+        if path := path_of(item.uri):
+            document = Document(item.uri, Path(os.path.realpath(path)), item.version, item.text)
+            self._documents[item.uri] = document
+            self._compare_with_disk(document)
 
     def changed(self, params: types.DidChangeTextDocumentParams) -> None:
-        if (real := real_path(params.text_document.uri)) not in self._documents or real is None:
+        if (document := self._documents.get(params.text_document.uri)) is None:
             return
-        # Out of the table meanwhile: a buffer whose change cannot be applied is unknown, not unchanged.
-        document = self._documents.pop(real)
         for change in params.content_changes:
             if isinstance(change, types.TextDocumentContentChangePartial):
-                edit = position(change.range.start), position(change.range.end), change.text
-                document.text = Positions(document.text, self.encoding).edited([edit])
+                start, end = sorted((position(change.range.start), position(change.range.end)))
+                document.text = Positions(document.text, self.encoding).edited([(start, end, change.text)])
             else:
                 document.text = change.text
         document.version = params.text_document.version
-        self._documents[real] = document
+        self._compare_with_disk(document)
         self._changed.set()
 
-    def saved(self, params: types.DidSaveTextDocumentParams) -> None:
-        if (real := real_path(params.text_document.uri)) and (document := self._documents.get(real)):
-            self.agreed[real] = to_lf(document.text)
+    def saved(self, uri: str) -> None:
+        if document := self._documents.get(uri):
+            self.agreed[document.real] = plain(document.text)
 
-    def closed(self, params: types.DidCloseTextDocumentParams) -> None:
-        if real := real_path(params.text_document.uri):
-            self._documents.pop(real, None)
-            self.agreed.pop(real, None)
+    def closed(self, uri: str) -> None:
+        if (document := self._documents.pop(uri, None)) and not self.document(document.real):
+            self.agreed.pop(document.real, None)
+
+    def can_read(self) -> bool:
+        return True
 
     async def read(self, path: Path) -> str | None:
         document = self.document(path)
@@ -103,7 +101,8 @@ class OpenBuffers:
         document = self.document(path)
         if document is None or document.text != replacing:
             raise HermesError(f"{path} changed in the editor just as the edit was to land. Read it and try again.")
-        version, edits = document.version, await to_thread.run_sync(_edits, document.text, text, self.encoding)
+        version = document.version
+        edits = await offload(len(document.text) + len(text), _edits, document.text, text, self.encoding)
         identifier = types.OptionalVersionedTextDocumentIdentifier(uri=document.uri, version=version)
         if self.versioned:
             edit = types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(identifier, edits)])
@@ -118,10 +117,33 @@ class OpenBuffers:
         if not (reply and reply.applied):
             reason = (reply and reply.failure_reason) or "the buffer has changed, or the editor is busy"
             raise HermesError(f"The editor did not apply the edit to {path}: {reason}.")
-        with anyio.move_on_after(_ECHO_TIMEOUT_S):
-            while document.version == version and self._link.open:
+        with anyio.move_on_after(_ECHO_TIMEOUT_S) as waiting:
+            while not same(plain(document.text), plain(text)) and self._link.open:
+                if document.version != version:  # It may report each part of the edit by itself.
+                    waiting.deadline = min(waiting.deadline, anyio.current_time() + _REST_OF_ECHO_S)
                 self._changed.clear()
                 await self._changed.wait()
+
+    def _compare_with_disk(self, document: Document) -> None:
+        """No editor says that it has reloaded a file, or that a buffer was already unsaved when it was opened."""
+        if (stamp := disk.stamp(document.real)) != document.stamp or document.saved is None:
+            document.stamp, document.saved = stamp, ""
+            self._background.start(self._read_disk(document, document.text))
+        elif document.saved and document.text == document.saved:
+            self.agreed[document.real] = to_lf(document.saved)
+
+    async def _read_disk(self, document: Document, text: str) -> None:
+        def read() -> tuple[str, str, bool]:
+            found = disk.read(document.real)
+            saved = (found and Content.decode(found[0]).text) or ""
+            return saved, (on_disk := to_lf(saved)), same(plain(text), on_disk)
+
+        known = self.agreed.get(document.real)
+        with contextlib.suppress(HermesError):
+            document.saved, on_disk, agrees = await to_thread.run_sync(read)
+            unchanged = self._documents.get(document.uri) is document and self.agreed.get(document.real) is known
+            if unchanged and (agrees or known is None):
+                self.agreed[document.real] = on_disk
 
 
 def _edits(old: str, new: str, encoding: str) -> list[types.TextEdit]:

@@ -1,8 +1,9 @@
 """Serves one LSP connection."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from lsprotocol import types
@@ -24,6 +25,7 @@ from hermesd.lsp.task import Task
 from hermesd.workspace import git
 
 _CANCEL = "hermesd.cancel"
+_Line = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class _Decision(msgspec.Struct, array_like=True):
@@ -41,28 +43,26 @@ class _Server:
         self._directory = directory
         self._peer = peer
         self._link = link
-        self._buffers = OpenBuffers(link)
-        self._hunks = PendingHunks(link, self._buffers, self._refresh_lenses)
         self._background = Background()
+        self._buffers = OpenBuffers(link, self._background)
+        self._hunks = PendingHunks(link, self._buffers, self._refresh_lenses)
         self._tasks: dict[str, Task] = {}
         self._folders: list[Path] = []
-        self._capabilities = types.ClientCapabilities()
-        handlers: dict[str, Any] = {
+        self._shows_progress = self._refreshes_lenses = False
+        handlers: dict[str, Callable[[Any], object]] = {
             types.INITIALIZE: self._initialize,
             types.SHUTDOWN: lambda _: None,
             types.TEXT_DOCUMENT_DID_OPEN: self._opened,
             types.TEXT_DOCUMENT_DID_CHANGE: self._changed,
-            types.TEXT_DOCUMENT_DID_SAVE: self._buffers.saved,
-            types.TEXT_DOCUMENT_DID_CLOSE: self._buffers.closed,
+            types.TEXT_DOCUMENT_DID_SAVE: lambda params: self._buffers.saved(params.text_document.uri),
+            types.TEXT_DOCUMENT_DID_CLOSE: lambda params: self._closed(params.text_document.uri),
             types.TEXT_DOCUMENT_CODE_ACTION: self._code_actions,
             types.TEXT_DOCUMENT_CODE_LENS: lambda params: self._hunks.lenses(params.text_document.uri),
             types.WORKSPACE_EXECUTE_COMMAND: self._execute,
             types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: self._folders_changed,
             types.WINDOW_WORK_DONE_PROGRESS_CANCEL: lambda params: self._cancel(params.token),
         }
-        for method, handler in handlers.items():
-            # pygls sets attributes on a handler, which a bound method cannot take.
-            link.feature(method)(lambda params, handler=handler: handler(params))
+        link.handle(handlers, self._lose_track)
 
     async def run(self) -> None:
         editors = self._directory.services.desk.editors
@@ -73,25 +73,25 @@ class _Server:
             del editors[self._buffers]
             await self._background.stop()
 
-    def _initialize(self, params: types.InitializeParams) -> types.InitializeResult:
-        offered = self._capabilities = params.capabilities
-        encodings = (offered.general and offered.general.position_encodings) or ()
-        self._buffers.encoding = next((e for e in encodings if e in ("utf-8", "utf-16", "utf-32")), "utf-16")
-        workspace = offered.workspace or types.WorkspaceClientCapabilities()
-        self._buffers.can_edit = bool(workspace.apply_edit)
-        self._buffers.versioned = bool(workspace.workspace_edit and workspace.workspace_edit.document_changes)
-        uris = [folder.uri for folder in params.workspace_folders or ()] or [params.root_uri or ""]
-        self._folders = list(filter(None, map(path_of, uris)))
-        folders = types.WorkspaceFoldersServerCapabilities(supported=True, change_notifications=True)
-        capabilities = types.ServerCapabilities(
-            position_encoding=self._buffers.encoding,
-            text_document_sync=types.TextDocumentSyncOptions(True, types.TextDocumentSyncKind.Incremental, save=True),
-            code_action_provider=types.CodeActionOptions(["quickfix", "refactor"]),
-            code_lens_provider=types.CodeLensOptions(),
-            execute_command_provider=types.ExecuteCommandOptions([actions.RUN, ACCEPT, REJECT, _CANCEL]),
-            workspace=types.WorkspaceOptions(workspace_folders=folders),
-        )
-        return types.InitializeResult(capabilities, types.ServerInfo("hermesd", __version__))
+    def _initialize(self, params: object) -> dict[str, object]:
+        offered, buffers = _at(params, "capabilities"), self._buffers
+        encodings = _listed(_at(offered, "general", "positionEncodings"))
+        buffers.encoding = next((x for x in encodings if x in ("utf-8", "utf-16", "utf-32")), "utf-16")
+        buffers.can_edit = _at(offered, "workspace", "applyEdit") is True
+        buffers.versioned = _at(offered, "workspace", "workspaceEdit", "documentChanges") is True
+        self._shows_progress = _at(offered, "window", "workDoneProgress") is True
+        self._refreshes_lenses = _at(offered, "workspace", "codeLens", "refreshSupport") is True
+        uris = [_at(folder, "uri") for folder in _listed(_at(params, "workspaceFolders"))] or [_at(params, "rootUri")]
+        self._folders = [path for uri in uris if (path := path_of(str(uri)))]
+        capabilities = {
+            "positionEncoding": buffers.encoding,
+            "textDocumentSync": {"openClose": True, "change": types.TextDocumentSyncKind.Incremental, "save": True},
+            "codeActionProvider": {"codeActionKinds": ["quickfix", "refactor"]},
+            "codeLensProvider": {"resolveProvider": False},
+            "executeCommandProvider": {"commands": [actions.RUN, ACCEPT, REJECT, _CANCEL]},
+            "workspace": {"workspaceFolders": {"supported": True, "changeNotifications": True}},
+        }
+        return {"capabilities": capabilities, "serverInfo": {"name": "hermesd", "version": __version__}}
 
     def _folders_changed(self, params: types.DidChangeWorkspaceFoldersParams) -> None:
         removed = {path_of(folder.uri) for folder in params.event.removed}
@@ -99,9 +99,16 @@ class _Server:
         self._folders = [folder for folder in (*self._folders, *added) if folder and folder not in removed]
 
     def _opened(self, params: types.DidOpenTextDocumentParams) -> None:
-        if real := self._buffers.opened(params.text_document):
-            self._background.start(self._buffers.compare_with_disk(real))
-            self._hunks.show()
+        self._buffers.opened(params.text_document)
+        self._hunks.show()
+
+    def _closed(self, uri: str) -> None:
+        self._buffers.closed(uri)
+        self._hunks.show()
+
+    def _lose_track(self, uri: str) -> None:
+        self._closed(uri)
+        self._link.show(f"hermesd: A change to {uri} was unreadable. Save and reopen it.", types.MessageType.Warning)
 
     def _changed(self, params: types.DidChangeTextDocumentParams) -> None:
         self._buffers.changed(params)
@@ -119,7 +126,7 @@ class _Server:
         """Returns at once: a turn takes longer than an editor waits."""
         try:
             if params.command == actions.RUN:
-                request = msgspec.convert(params.arguments, tuple[actions.TaskName, str, int, int, str])
+                request = msgspec.convert(params.arguments, tuple[actions.TaskName, str, _Line, _Line, str])
                 self._background.start(self._work(*request))
             elif params.command in (ACCEPT, REJECT):
                 decision = msgspec.convert(params.arguments, _Decision)
@@ -137,8 +144,7 @@ class _Server:
                 task.session.cancel()
 
     def _refresh_lenses(self) -> None:
-        workspace = self._capabilities.workspace
-        if self._link.open and workspace and workspace.code_lens and workspace.code_lens.refresh_support:
+        if self._link.open and self._refreshes_lenses:
             self._background.start(self._link.request(types.WORKSPACE_CODE_LENS_REFRESH))
 
     async def _work(self, name: actions.TaskName, uri: str, first: int, last: int, detail: str) -> None:
@@ -154,7 +160,7 @@ class _Server:
             session = await self._directory.create(self._peer, str(root))
             task = Task(session, self._peer, self._link, self._hunks)
             await session.attach(task)
-            if self._capabilities.window and self._capabilities.window.work_done_progress:
+            if self._shows_progress:
                 await task.begin_progress(one_line(f"{name.capitalize()} {detail}", 60))
             self._tasks[session.id] = task
             reason = await commands.submit(session, task, parts)
@@ -166,3 +172,13 @@ class _Server:
                 task.end_progress()
                 task.session.detach(task)
                 self._tasks.pop(task.session.id, None)
+
+
+def _at(value: object, *keys: str) -> object:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
