@@ -239,3 +239,13 @@ def test_health_and_help(start, hermesd):
     for name in nvim.value("vim.fn.getcompletion('Hermes ', 'cmdline')"):
         nvim.command(f"help :Hermes-{name}")
         assert nvim.value("vim.api.nvim_buf_get_name(0)") == str(PLUGIN / "doc/hermesd.txt")
+
+
+def test_the_installed_plugin_needs_no_configuration(start, fresh, model):
+    model.script("Installed.")
+    fresh.run("install", "neovim")
+    nvim = start(fresh, installed=True)
+    nvim.ask("Hello")
+    nvim.wait_ready("Installed.")
+    nvim.command("help hermesd")
+    assert "*hermesd-keys*" in nvim.text()
