@@ -1,11 +1,11 @@
 """The small jobs that go to the auxiliary model: titles, summaries, and images in words."""
 
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 from msgspec import Struct, structs
 
+from hermesd.agent.context import is_note
 from hermesd.core.config import Traits
 from hermesd.core.entries import (
     Answered,
@@ -14,22 +14,23 @@ from hermesd.core.entries import (
     Entry,
     Image,
     Message,
+    Noticed,
     Part,
     Prompted,
     Resource,
     Spent,
     Text,
 )
-from hermesd.core.errors import HermesError
+from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.text import clip, one_line
 from hermesd.providers.exchange import Request
 from hermesd.providers.router import Router
 from hermesd.providers.targets import Target
 from hermesd.store.edits import digest
 
-logger = logging.getLogger(__name__)
-
-_TIMEOUT_S, _LOCAL_TIMEOUT_S = 120, 600
+# A turn waits for a summary, so silence ends the wait long before a slow writer would.
+_SILENCE_S, _LOCAL_SILENCE_S = 45, 300
+_TIMEOUT_S = 900
 
 _TITLE = "Name this coding conversation in three to six words, in the user's language. Reply with the name alone."
 _DESCRIBE = (
@@ -60,10 +61,16 @@ class Auxiliary(Struct, frozen=True):
         """`parts` is told how many characters there is room for. Raises HermesError."""
 
         def build(traits: Traits) -> Request:
-            return Request(system, [Prompted(tuple(parts(2 * (traits.context_window or 0))))])
+            given = tuple(parts(2 * (traits.context_window or 0)))
+            if traits.vision is False and any(isinstance(part, Image) for part in given):
+                raise HermesError(f"{self.target.name} cannot see images.")
+            return Request(system, [Prompted(given)])
 
-        with anyio.move_on_after(_LOCAL_TIMEOUT_S if self.target.provider.is_local else _TIMEOUT_S):
-            answer = await self.router.ask(self.target, build)
+        provider = self.target.provider
+        silence_s = provider.stall_timeout_s or (_LOCAL_SILENCE_S if provider.is_local else _SILENCE_S)
+        target = structs.replace(self.target, provider=structs.replace(provider, stall_timeout_s=silence_s))
+        with anyio.move_on_after(_TIMEOUT_S):
+            answer = await self.router.ask(target, build)
             if answer.usage:
                 await self.commit(Spent(answer.usage))
             if answer.text.strip():
@@ -100,14 +107,20 @@ class Auxiliary(Struct, frozen=True):
         return result
 
     async def _words(self, image: Image, known: dict[str, str]) -> str:
-        if (name := digest(image.data.encode())) not in known:
-            try:
-                text = f"[An image, as another model describes it: {await self.ask(_DESCRIBE, lambda _: [image])}]"
-            except HermesError as error:
-                logger.info("An image was not described: %s", error)
-                text = "[An image that no available model can see. Tell the user so.]"
-            await self.commit(Described(name, text))
-        return known[name]
+        name = digest(image.data.encode())
+        unseen = f"{name} {self.target.name}"  # Another auxiliary model gets a try of its own.
+        if text := known.get(name) or known.get(unseen):
+            return text
+        try:
+            text = f"[An image, as another model describes it: {await self.ask(_DESCRIBE, lambda _: [image])}]"
+        except StorageError:
+            raise
+        except HermesError as error:
+            name, text = unseen, "[An image that no available model can see.]"
+            advice = "Set model.auxiliary in config.toml to a model that can see."
+            await self.commit(Noticed(f"The model cannot see images, and none described this one. {error} {advice}"))
+        await self.commit(Described(name, text))
+        return text
 
 
 def transcript(messages: Sequence[Message], room: int) -> str:
@@ -116,7 +129,8 @@ def transcript(messages: Sequence[Message], room: int) -> str:
     for message in messages:
         if isinstance(message, Prompted):
             attached = [f"[attached: {part.uri}]" for part in message.parts if isinstance(part, Resource)]
-            items.append(("User", "\n".join([message.text, *attached]), 3))
+            said = "\n".join([message.text, *attached])
+            items.append(("Note", said, 1) if is_note(message) else ("User", said, 3))
         elif isinstance(message, Answered):
             items.append(("Agent", "\n".join([message.text, *(f"{c.name}({c.arguments})" for c in message.calls)]), 1))
         else:

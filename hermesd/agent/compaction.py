@@ -1,12 +1,13 @@
 """Makes a conversation fit: first by cutting old tool output, then by summarising its middle."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct, structs
 
-from hermesd.agent.context import Meter, Placed, placed
+from hermesd.agent.context import Meter, Placed, is_note, placed
 from hermesd.agent.history import History
-from hermesd.core.entries import Answered, CallEnded, Compacted, Message, Prompted
+from hermesd.core.entries import Answered, CallEnded, Compacted, Message, Prompted, Text
 from hermesd.core.text import clip, one_line
 
 THRESHOLD = 0.75
@@ -14,10 +15,13 @@ THRESHOLD = 0.75
 _GOAL = 0.55
 _TAIL_SHARE = 0.25
 _HEAD_SHARE = 0.05
+_STEERING_SHARE = 0.15
+_ROOM_FOR_SUMMARY = 0.15
 _SUMMARY_SHARE = 0.2
 _MAX_SUMMARY_TOKENS = 12_000
 _MIN_SUMMARY_TOKENS = 100
 _PLAN_HEADING = "\n\nOpen items of the task list:\n"
+_SAID, _DONE, _REMARK = _OUTLINE = "[The user said]", "[Latest calls]", "[Your last remark]"
 
 
 class Job(Struct, frozen=True):
@@ -37,63 +41,86 @@ async def trim_then_summarise(job: Job) -> Compacted | None:
     history, current = job.history, job.history.compaction
     messages = placed(history, current)
     before = job.meter.request(message for _, message in messages)
-    room = max(job.window - job.meter.request(()), 0)
-    budget = _TAIL_SHARE * min(room, before - job.meter.request(()) if job.requested else room)
-    tail = _tail_start(job, messages, budget, room)
+    fixed = job.meter.request(())
+    room = max(job.window - fixed, 0)
+    request = _request(job, room)
+    free = room - job.meter.of(prompt for _, prompt in request)
+    if free < 0:
+        return None  # Nothing would make this fit, and the next prompt or model may have room for the history.
+    budget = _TAIL_SHARE * min(room, before - fixed if job.requested else room)
+    tail = _tail_start(job, messages, budget, free - (0.1 + _ROOM_FOR_SUMMARY) * room)
     plan = structs.replace(current, trim_before=max(tail, current.trim_before))
     if job.requested or _size(job, plan) > _GOAL * job.window:
-        plan = await _summarised(job, plan, messages, tail, room)
+        head = [(n, prompt) for n, prompt in history.prompts()[:1] if job.meter.of([prompt]) <= _HEAD_SHARE * free]
+        pinned = tuple(sorted({position for position, _ in (*head, *request) if position < tail}))
+        middle = [message for position, message in messages if 0 <= position < tail and position not in pinned]
+        # Beside a very long prompt, a summary at every step would gain next to nothing.
+        worthwhile = job.meter.of(middle) > 0.05 * job.window or _size(job, plan) > 0.9 * job.window
+        if middle and (job.requested or worthwhile):
+            summary = await _summary(job, middle, min(_ROOM_FOR_SUMMARY * room, free / 2))
+            plan = Compacted(summary, tail, plan.trim_before, pinned)
     return plan if plan != current and _size(job, plan) < before else None
+
+
+def _request(job: Job, room: int) -> list[tuple[int, Prompted]]:
+    """The prompt that began this turn, the last message that joined it, and as many others as there is room for."""
+    kept: list[tuple[int, Prompted]] = []
+    for position, prompt in reversed(job.history.prompts()):
+        size = job.meter.of([prompt, *(later for _, later in kept)])
+        if not (prompt.joined and kept and size > _STEERING_SHARE * room):
+            kept.append((position, prompt))
+        if not prompt.joined:
+            break
+    return kept
 
 
 def _size(job: Job, plan: Compacted) -> int:
     return job.meter.request(message for _, message in placed(job.history, plan))
 
 
-def _tail_start(job: Job, messages: list[Placed], budget: float, room: int) -> int:
+def _tail_start(job: Job, messages: list[Placed], budget: float, last_budget: float) -> int:
     """The position from which all is kept. It never falls between a call and its result."""
     start, size = len(job.history.entries), 0
     for position, message in reversed(messages):
-        size += job.meter.of([message])
         if position < job.history.compaction.keep_from:
             break
+        size += job.meter.of([message])
         if isinstance(job.history.entries[position], Prompted | Answered) and not isinstance(message, CallEnded):
             # The last step is kept even if it is over the budget, as long as there is room for it.
-            if size > (_GOAL * room if start == len(job.history.entries) else budget):
+            if size > (max(last_budget, 0) if start == len(job.history.entries) else budget):
                 break
             start = position
     return start
 
 
-async def _summarised(job: Job, plan: Compacted, messages: list[Placed], tail: int, room: int) -> Compacted:
-    prompts = job.history.prompts()
-    head = [position for position, entry in prompts[:1] if job.meter.of([entry]) <= _HEAD_SHARE * room]
-    pinned = tuple(sorted({p for p in (*head, *(position for position, _ in prompts[-1:])) if p < tail}))
-    middle = [message for position, message in messages if 0 <= position < tail and position not in pinned]
-    if not middle:
-        return plan
-    earlier = plan.summary.partition(_PLAN_HEADING)[0].strip()
-    replaced = job.meter.of(middle) + len(earlier) // 4
+async def _summary(job: Job, middle: Sequence[Message], room: float) -> str:
+    def tokens(text: str) -> int:
+        return job.meter.of([Prompted((Text(text),))]) if text else 0
+
+    earlier = job.history.compaction.summary.partition(_PLAN_HEADING)[0].strip()
     # An update never has to be shorter than the summary that it builds on.
-    limit = int(
-        min(max(_SUMMARY_SHARE * replaced, len(earlier) // 4, _MIN_SUMMARY_TOKENS), _MAX_SUMMARY_TOKENS, 0.15 * room)
-    )
-    summary = await job.summarise(earlier, middle, limit) or _outline(earlier, middle, limit)
-    summary = clip(summary, max(4 * limit - 60, 200))
+    wanted = max(_SUMMARY_SHARE * (job.meter.of(middle) + tokens(earlier)), tokens(earlier))
+    limit = int(max(min(wanted, _MAX_SUMMARY_TOKENS, room), _MIN_SUMMARY_TOKENS))
+    summary = await job.summarise(earlier, middle, limit) or _outline(earlier, middle, 3 * limit)
+    if (size := tokens(summary)) > limit:
+        summary = clip(summary, max(len(summary) * limit // size - 100, 100))
     if open_todos := [todo for todo in job.history.todos if todo.status in ("pending", "in_progress")]:
-        summary += _PLAN_HEADING + clip("\n".join(map(str, open_todos)), 2000)
-    return Compacted(summary, tail, plan.trim_before, pinned)
+        summary += _PLAN_HEADING + clip("\n".join(map(str, open_todos)), min(max(int(room), 200), 2000))
+    return summary
 
 
-def _outline(earlier: str, middle: Sequence[Message], limit: int) -> str:
-    """A summary that needs no model. What the user said comes first, since it cannot be looked up again."""
-    asked = [f"- {one_line(m.text, 400)}" for m in middle if isinstance(m, Prompted) and not m.text.startswith("<note")]
-    done = [f"- {m.view.title}{'' if m.ok else ' (failed)'}" for m in middle if isinstance(m, CallEnded)]
-    said = [one_line(m.text, 600) for m in middle if isinstance(m, Answered) and m.text][-1:]
-    sections = {"Before that": [earlier], "The user said": asked, "Calls made": done, "Your last remark": said}
-    shares = (1.2, 1.4, 0.7, 0.4)
-    bodies = (
-        clip("\n".join(rows), max(int(share * limit), 60))
-        for rows, share in zip(sections.values(), shares, strict=True)
-    )
-    return "\n\n".join(f"{title}:\n{body}" for title, body in zip(sections, bodies, strict=True) if body)
+def _outline(earlier: str, middle: Sequence[Message], limit_chars: int) -> str:
+    """A summary that needs no model. What the user said gets the most room, since it cannot be looked up again."""
+    notes, *rest = re.split(f"(?m)^({'|'.join(map(re.escape, _OUTLINE))})$", earlier)
+    rows: dict[str, list[str]] = {title: [] for title in _OUTLINE}
+    for title, body in zip(rest[::2], rest[1::2], strict=True):
+        rows[title] += body.strip().splitlines()
+    rows[_SAID] += [f"- {one_line(m.text, 400)}" for m in middle if isinstance(m, Prompted) and not is_note(m)]
+    rows[_DONE] += [f"- {m.view.title}{'' if m.ok else ' (failed)'}" for m in middle if isinstance(m, CallEnded)]
+    rows[_REMARK] += [one_line(m.text, 600) for m in middle if isinstance(m, Answered) and m.text.strip()]
+    sections = [clip(notes.strip(), limit_chars // 2)]
+    for title, lines, share in ((_SAID, rows[_SAID], 0.7), (_REMARK, rows[_REMARK][-1:], 0.4), (_DONE, rows[_DONE], 1)):
+        left = int(share * (limit_chars - sum(map(len, sections)))) - 60
+        if lines and left > 0:
+            sections.append(f"{title}\n" + clip("\n".join(dict.fromkeys(lines)), left))
+    return "\n\n".join(filter(None, sections)) or "Nothing of note."

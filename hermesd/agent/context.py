@@ -13,6 +13,10 @@ _TRIMMED_CHARS = 200
 _IMAGE_TOKENS = 1600
 _MESSAGE_TOKENS = 12
 _NO_VIEW = CallView("")
+_PREFACE = (
+    "This summary stands for the earlier conversation, including your work on any messages above, which are kept "
+    "word for word. It is a record, not a new request."
+)
 UNKNOWN_OUTCOME = (
     "Outcome unknown: hermesd stopped before this call finished. It was not run again. "
     "Check what it did before you repeat it."
@@ -25,12 +29,15 @@ def note(text: str) -> Prompted:
     return Prompted((Text(f'<note from="hermesd">\n{text}\n</note>'),))
 
 
+def is_note(message: Prompted) -> bool:
+    return message.text.startswith('<note from="hermesd">')
+
+
 def placed(history: History, compaction: Compacted) -> list[Placed]:
     """Every call is followed by its result, in the order of the calls, whatever order they finished in."""
     result: list[Placed] = [(n, entry) for n in compaction.pinned if isinstance(entry := history.entries[n], Prompted)]
     if compaction.summary:
-        preface = "This summary stands for earlier messages. It is a record, not a new request."
-        result.append((-1, note(f"{preface}\n\n{compaction.summary}")))
+        result.append((-1, note(f"{_PREFACE}\n\n{compaction.summary}")))
     rewritten_before = history.compacted_at if compaction is history.compaction else len(history.entries)
     slots: dict[str, int] = {}
     for position, entry in history.branch(compaction.keep_from):

@@ -20,7 +20,7 @@ from hermesd.core.text import count
 from hermesd.execution.ripgrep import find_ripgrep
 from hermesd.providers import proof
 from hermesd.providers.keys import stored_key
-from hermesd.providers.targets import lineup
+from hermesd.providers.targets import Target, lineup
 from hermesd.relay import places
 from hermesd.relay.handshake import Unreachable, greet
 from hermesd.settings import config_path, load_config
@@ -38,7 +38,7 @@ class Finding(Struct, frozen=True):
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Check config, keys, model, tool support, daemon, database and ripgrep. Makes one call to the model."""
+    """Check config, keys, model, tool support, daemon, database and ripgrep. Calls the model once for each key."""
     home, findings = Path(places.state_directory()), []
     for checks in (_models(home), _daemon(home), _ripgrep()):
         for finding in checks:
@@ -67,7 +67,7 @@ def _models(home: Path) -> Iterator[Finding]:
         main = models.chain[0]
         provider = main.name.partition("/")[0]
         if models.unusable:
-            yield Finding("keys", "warning", " ".join(models.unusable))
+            yield Finding("keys", "warning", " ".join(models.unusable), "Until then, that model is left out.")
         elif any(main.keys) and not stored_key(home, provider):
             fix = "An editor started from a desktop icon may not see it; `hermesd setup` stores it."
             yield Finding("keys", "warning", f"the key for {provider} is only in this shell's environment", fix)
@@ -75,7 +75,9 @@ def _models(home: Path) -> Iterator[Finding]:
             yield Finding(
                 "keys", "ok", f"{count(len(main.keys), 'key') if any(main.keys) else 'none needed'} for {provider}"
             )
-        result = anyio.run(proof.prove, home, main)
+        result, refusals = _prove_each_key(home, main)
+        for refusal in refusals:
+            yield Finding("keys", "warning", refusal, "The other keys are used. Replace this one, or remove it.")
     except HermesError as error:
         (failed, fix), *rest = fixes.items()
         yield Finding(failed, "failed", str(error), fix)
@@ -96,6 +98,20 @@ def _models(home: Path) -> Iterator[Finding]:
     else:
         fix = "Choose a model trained for tools, or set `tool_format` for it in config.toml."
         yield Finding("tool support", "failed", "it did not call the test tool", fix)
+
+
+def _prove_each_key(home: Path, target: Target) -> tuple[proof.Proof, list[str]]:
+    """One at a time, since a pool hides a bad key. Raises HermesError if none works."""
+    result, refusals = None, []
+    for number, key in enumerate(target.keys, 1):
+        try:
+            result = anyio.run(proof.prove, home, structs.replace(target, keys=(key,)))
+        except HermesError as error:
+            said = str(error).replace(" Check the key with `hermesd doctor`.", "")
+            refusals.append(f"key {number} of {len(target.keys)}: {said}" if target.keys[1:] else said)
+    if result is None:
+        raise HermesError(" ".join(refusals))
+    return result, refusals
 
 
 def _daemon(home: Path) -> Iterator[Finding]:

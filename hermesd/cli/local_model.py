@@ -1,6 +1,8 @@
 """Gets a model file for the embedded provider, with the user's consent to any download."""
 
-import importlib
+import importlib.util
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ import click
 from hermesd.cli.output import say
 from hermesd.core.errors import HermesError
 from hermesd.providers import embedded
+from hermesd.providers.targets import can_embed, embedded_path
 
 _PACKAGES = ("xllamacpp", "huggingface-hub")
 
@@ -18,24 +21,32 @@ def obtain(home: Path, source: str | None, *, agreed: bool) -> str:
     """Returns the model's name under the embedded provider."""
     default = f"{embedded.DEFAULT_REPOSITORY}/{embedded.DEFAULT_FILE}"
     source = source or default
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     name = str(path.absolute()) if path.is_file() else source
-    missing = not embedded.model_path(home, name).is_file()
+    missing = not embedded_path(home, name).is_file()
     if missing and (path.is_absolute() or len(path.parts) < 3 or ".." in path.parts or path.suffix != ".gguf"):
         raise HermesError(f"{source} is neither a file here nor OWNER/REPO/FILE.gguf on Hugging Face.")
-    steps = [] if embedded.is_installed() else [f"install {' and '.join(_PACKAGES)} with pip"]
+    lacking = not can_embed() or (missing and not importlib.util.find_spec("huggingface_hub"))
+    steps = [f"install the packages {' and '.join(_PACKAGES)}"] if lacking else []
     if missing:
         size = f" ({embedded.DEFAULT_SIZE}; for a machine with 16 GB of memory)" if source == default else ""
         steps.append(f"download {source}{size} from Hugging Face into {home / 'models'}")
     if steps and not agreed:
         click.confirm(f"This will {', and '.join(steps)}. Go ahead?", abort=True)
-    if not embedded.is_installed():
-        if subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *_PACKAGES], check=False).returncode:
-            raise HermesError(f"The packages could not be installed: {embedded.INSTALL_ADVICE}.")
-        importlib.invalidate_caches()
+    if lacking:
+        _install()
     if missing:
         _download(home, *source.split("/", 2))
     return name
+
+
+def _install() -> None:
+    # An environment that uv made has no pip.
+    uv = None if importlib.util.find_spec("pip") else shutil.which("uv")
+    command = [uv, "pip", "install", "--python", sys.executable] if uv else [sys.executable, "-m", "pip", "install"]
+    if subprocess.run([*command, *_PACKAGES], stdin=subprocess.DEVNULL, check=False).returncode:
+        raise HermesError('The packages could not be installed. Run `pip install ".[local]"` in the hermesd clone.')
+    importlib.invalidate_caches()
 
 
 def _download(home: Path, owner: str, repository: str, file: str) -> None:

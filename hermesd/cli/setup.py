@@ -8,15 +8,17 @@ from pathlib import Path
 import anyio
 import click
 import tomlkit
+from msgspec import structs
 
 from hermesd.cli import local_model
 from hermesd.cli.output import say
 from hermesd.core.config import Config, parse_config
-from hermesd.core.errors import HermesError
+from hermesd.core.errors import HermesError, NoModel
 from hermesd.providers import proof
-from hermesd.providers.keys import store_key, stored_key
-from hermesd.providers.presets import EMBEDDED, presets, provider_named
-from hermesd.providers.targets import Target, target_named
+from hermesd.providers.exchange import ProviderError
+from hermesd.providers.keys import forget_key, store_key, stored_key
+from hermesd.providers.presets import EMBEDDED, check_name, presets, provider_named
+from hermesd.providers.targets import Target, lineup, target_named
 from hermesd.relay import places
 from hermesd.settings import config_path, config_text, load_config
 from hermesd.workspace import disk
@@ -32,34 +34,72 @@ _LISTED_MODELS = 30
 @click.option("--base-url", help="The server's address, such as http://127.0.0.1:8080/v1.")
 @click.option("--key-stdin", is_flag=True, help="Read the key from the first line of stdin.")
 @click.option("--yes", is_flag=True, help="Agree to downloading a model.")
-def setup(provider: str | None, model: str | None, base_url: str | None, key_stdin: bool, yes: bool) -> None:
+@click.option("--if-needed", is_flag=True, help="Do nothing if a model is already set up.")
+def setup(
+    provider: str | None, model: str | None, base_url: str | None, key_stdin: bool, yes: bool, if_needed: bool
+) -> None:
     """Choose a provider and a model, and prove the choice with one call."""
     home = Path(places.state_directory())
+    if if_needed:
+        try:
+            lineup(load_config(home), os.environ, home)
+            return
+        except NoModel as error:
+            if not (sys.stdin.isatty() or ((provider or base_url) and model)):
+                raise
+            say(f"{str(error).partition('. ')[0]}.")
+    try:
+        _set_up(home, provider, model, base_url, key_stdin=key_stdin, agreed=yes)
+    except click.Abort as abort:
+        if not isinstance(abort.__context__, EOFError) or sys.stdin.isatty():
+            raise
+        say("")
+        raise HermesError(
+            "There is no terminal to answer on, and nothing was changed. Run `hermesd setup` in one, or give "
+            "--provider and --model, with --key-stdin for a key or --yes for a download."
+        ) from None
+
+
+def _set_up(
+    home: Path, provider: str | None, model: str | None, base_url: str | None, *, key_stdin: bool, agreed: bool
+) -> None:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     config = load_config(home)
     provider = provider or (_CUSTOM if base_url else _choose_provider(home, config))
+    check_name(provider)
     changes: dict[str, str] = {"base_url": base_url} if base_url else {}
     if not base_url and provider not in presets() and provider not in config.providers:
         if provider != _CUSTOM:
             provider_named(provider, config, os.environ)  # Raises, with the names that exist.
-        changes["base_url"] = click.prompt("The server's address, such as http://127.0.0.1:8080/v1")
+        changes["base_url"] = click.prompt("The server's address, such as http://127.0.0.1:8080/v1").strip()
     known = provider_named(provider, parse_config(_edited(home, provider, changes), "config"), os.environ)
     if known.api == "bedrock":
         changes["region"] = known.region or click.prompt("AWS region", default="us-east-1")
+    # A key that was stored for one server must not go to the next that gets the same name.
+    before = config.providers.get(provider)
+    moved = provider not in presets() and (
+        before is None or changes.get("base_url", before.base_url) != before.base_url
+    )
     config = parse_config(_edited(home, provider, changes), "config")
-
-    key = "" if provider == EMBEDDED else _take_key(home, provider, config, from_stdin=key_stdin, ask=not model)
+    if key_stdin:
+        if not (key := sys.stdin.readline().strip()):
+            raise HermesError("--key-stdin was given, but the first line of stdin is empty.")
+    else:
+        key = _take_key(provider, config, ask=not model, stored=not moved and bool(stored_key(home, provider)))
 
     def target(name: str) -> Target:
-        return target_named(f"{provider}/{name}", config, os.environ, home, key)
+        found = target_named(f"{provider}/{name}", config, os.environ, home, key)
+        return structs.replace(found, keys=(key,)) if moved else found
 
     if provider == EMBEDDED:
-        model = local_model.obtain(home, model, agreed=yes)
+        model = local_model.obtain(home, model, agreed=agreed)
     model = model or _choose_model(home, target("any"))
     say(f"Trying {provider}/{model} …")
     result = anyio.run(proof.prove, home, target(model))
     if key:
         say(f"The key is stored in {store_key(home, provider, key)}.")
+    elif moved:
+        forget_key(home, provider)
     disk.write(config_path(home).resolve(), _edited(home, provider, changes, model).encode())
     say(f"{provider}/{model} works, and is now the main model in {config_path(home)}.", fg="green")
     if not result.calls_tools:
@@ -89,16 +129,14 @@ def _choose_provider(home: Path, config: Config) -> str:
     return name
 
 
-def _take_key(home: Path, name: str, config: Config, *, from_stdin: bool, ask: bool) -> str:
+def _take_key(name: str, config: Config, *, ask: bool, stored: bool) -> str:
     """The key to store. One from the environment is stored too, since desktop editors do not inherit it."""
-    if from_stdin:
-        return sys.stdin.readline().strip()
     provider = provider_named(name, config, os.environ)
     variable = next(filter(os.environ.get, provider.key_env), None)
     required = bool(provider.key_env) and not provider.key_optional
     if name in presets() and not provider.key_env:
         return ""
-    kept = f"the one in {variable}" if variable else "the stored one" if stored_key(home, name) else None
+    kept = f"the one in {variable}" if variable else "the stored one" if stored else None
     typed = ""
     if ask or (required and not kept):
         hint = f" (Enter for {kept})" if kept else "" if required else " (Enter for none)"
@@ -111,6 +149,8 @@ def _choose_model(home: Path, target: Target) -> str:
     try:
         models = anyio.run(proof.list_models, home, target)
     except HermesError as error:
+        if isinstance(error, ProviderError) and error.status == 401:
+            raise HermesError(f"The key was refused, and nothing was changed: {error}") from None
         say(f"The models could not be listed: {error}", fg="yellow")
         models = []
     usual = target.provider.model
@@ -121,6 +161,8 @@ def _choose_model(home: Path, target: Target) -> str:
         if len(shown) > _LISTED_MODELS:
             say(f"and {len(shown) - _LISTED_MODELS} more. Type part of a name to narrow the list.")
         answer = _numbered(click.prompt("Model", default="1" if shown else None), shown)
+        if not answer:
+            continue
         matching = [name for name in models if answer.lower() in name.lower()]
         if answer in models or not matching:
             return answer

@@ -1,6 +1,7 @@
 """What is known of each model. Config comes first, then the server's own word, then genai-prices."""
 
 import contextlib
+import re
 import time
 from typing import Any
 
@@ -21,6 +22,7 @@ _LESSON_S = 3600
 # A local server may be restarted with another window at any time, and Ollama tells only once the model is loaded.
 _FRESH_S, _LOCAL_FRESH_S = 3600, 60
 _WINDOW_FIELDS = ("loaded_context_length", "max_model_len", "context_length", "context_window", "max_input_tokens")
+_CLOSED_MODELS = re.compile(r"(?:^|/)(?:claude|gemini|grok|gpt-\d|o\d)")
 
 
 class Catalog:
@@ -31,13 +33,15 @@ class Catalog:
 
     async def traits(self, target: Target) -> Traits:
         """The context window is always filled in."""
-        identity, local = _identity(target), target.provider.is_local
+        identity, local = _identity(target), _runs_here(target)
         expires, found = self._found.get(identity, (0, Traits()))
         if time.monotonic() >= expires:
-            found = Traits() if target.configured.context_window else await self._ask_server(target)
-            unsure = local and not (found.context_window or target.configured.context_window) and not expires
-            if not local or target.provider.prices:
+            window = target.configured.context_window
+            if target.provider.self_hosted or not window:
+                found = fill(await self._ask_server(target), found)  # Ollama forgets a model that it has unloaded.
+            if not (local or window or found.context_window):
                 found = fill(found, await to_thread.run_sync(_published, target))
+            unsure = local and not (window or found.context_window or expires)
             self._found[identity] = time.monotonic() + (0 if unsure else _LOCAL_FRESH_S if local else _FRESH_S), found
         expires, lesson = self._lessons.get(identity, (0, Traits()))
         assumed = Traits(
@@ -55,7 +59,7 @@ class Catalog:
 
     async def priced(self, target: Target, traits: Traits, usage: Usage) -> Usage:
         if price := target.configured.price or (usage.cost_usd is None and traits.price):
-            fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
+            fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
             cost = fresh * price.input + usage.output_tokens * price.output
             for tokens, rate in (
                 (usage.cache_read_tokens, price.cache_read),
@@ -63,7 +67,9 @@ class Catalog:
             ):
                 cost += tokens * (price.input if rate is None else rate)
             return structs.replace(usage, cost_usd=cost / 1e6)
-        if usage.cost_usd is not None or (target.provider.is_local and not target.provider.prices):
+        if usage.cost_usd is None and target.provider.self_hosted:
+            return structs.replace(usage, cost_usd=0.0)
+        if usage.cost_usd is not None or _runs_here(target):
             return usage
         return structs.replace(usage, cost_usd=await to_thread.run_sync(_published_cost, target, usage))
 
@@ -72,25 +78,41 @@ class Catalog:
         if target.provider.api == "bedrock":
             return []
         path = "/v1/models?limit=1000" if target.provider.api == "anthropic" else "/models"
-        return _rows(await self._clients.get(target, path, _PROBE_TIMEOUT_S), "data", "id")
+        rows = _rows(await self._clients.get(target, path, _PROBE_TIMEOUT_S), "data", "id")
+        # Gemini lists its models with a prefix that calls do without.
+        prefix = "models/" if target.provider.prices == "google" else ""
+        return [row | {"id": str(row["id"]).removeprefix(prefix)} for row in rows]
 
     async def _ask_server(self, target: Target) -> Traits:
-        sources = []
-        if target.provider.is_local:
-            # These give the window that is being served, where the model list gives the one that it was trained for.
-            props = await self._get(target, "/props")
-            tools = (props.get("chat_template_caps") or {}).get("supports_tools")
-            window = _number((props.get("default_generation_settings") or {}).get("n_ctx"))
-            vision = (props.get("modalities") or {}).get("vision")
-            sources.append(Traits(window, vision=vision, tool_format="prompted" if tools is False else None))
-            for path, table, name in (
-                () if window else (("/api/ps", "models", "name"), ("/api/v0/models", "data", "id"))
-            ):
-                rows = _rows(await self._get(target, path), table, name)
-                sources += [_listed(row) for row in rows if row[name] in (target.model, f"{target.model}:latest")]
+        # The first of these give the window that is being served, and the model list the one that it was trained for.
+        found = Traits()
+        local = target.provider.is_local or target.provider.self_hosted
+        for ask in (self._llama_cpp, self._ollama, self._lm_studio) if local else ():
+            if (found := fill(found, await ask(target))).context_window:
+                return found
         with contextlib.suppress(ProviderError):
-            sources += [_listed(row) for row in await self.models(target) if row["id"] == target.model]
-        return fill(*sources)
+            return fill(found, *(_listed(row) for row in await self.models(target) if row["id"] == target.model))
+        return found
+
+    async def _llama_cpp(self, target: Target) -> Traits:
+        props = await self._get(target, "/props")
+        # Such a template drops tools, or past calls, without a word.
+        mute = any(_at(props, "chat_template_caps", f"supports_{what}") is False for what in ("tools", "tool_calls"))
+        window, vision = _at(props, "default_generation_settings", "n_ctx"), _at(props, "modalities", "vision")
+        return Traits(_number(window), vision=_flag(vision), tool_format="prompted" if mute else None)
+
+    async def _ollama(self, target: Target) -> Traits:
+        rows = _rows(await self._get(target, "/api/ps"), "models", "name")
+        return fill(*(_listed(row) for row in rows if row["name"] in (target.model, f"{target.model}:latest")))
+
+    async def _lm_studio(self, target: Target) -> Traits:
+        for row in _rows(await self._get(target, "/api/v1/models"), "models", "key"):
+            loaded = [x for x in _rows(row, "loaded_instances", "id") if target.model in (x["id"], row["key"])]
+            if loaded or row["key"] == target.model:
+                window = _number(_at(loaded[0], "config", "context_length")) if loaded else None
+                return Traits(window, vision=_flag(_at(row, "capabilities", "vision")))
+        rows = _rows(await self._get(target, "/api/v0/models"), "data", "id")  # before version 0.4
+        return fill(*(_listed(row) for row in rows if row["id"] == target.model))
 
     async def _get(self, target: Target, path: str) -> Json:
         with contextlib.suppress(ProviderError):
@@ -104,6 +126,22 @@ def _identity(target: Target) -> tuple[str, str]:
     return target.provider.base_url, target.name
 
 
+def _runs_here(target: Target) -> bool:
+    """Then published windows and prices do not apply. A closed model at a local address is behind a proxy."""
+    provider = target.provider
+    return provider.self_hosted or (provider.is_local and not (provider.prices or _CLOSED_MODELS.search(target.model)))
+
+
+def _at(value: Any, *path: str) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _flag(value: Any) -> bool | None:
+    return value if isinstance(value, bool) else None
+
+
 def _rows(reply: Any, table: str, name: str) -> list[Json]:
     rows = reply.get(table) if isinstance(reply, dict) else reply
     return [row for row in rows if isinstance(row, dict) and name in row] if isinstance(rows, list) else []
@@ -114,21 +152,19 @@ def _number(value: Any) -> int | None:
 
 
 def _listed(row: Json) -> Traits:
-    inputs = (
-        (row.get("architecture") or {}).get("input_modalities") if isinstance(row.get("architecture"), dict) else None
-    )
+    inputs = _at(row, "architecture", "input_modalities")
     window = next(filter(None, (_number(row.get(field)) for field in _WINDOW_FIELDS)), None)
-    return Traits(window, _number(row.get("max_tokens")), "image" in inputs if inputs else None)
+    return Traits(window, _number(row.get("max_tokens")), "image" in inputs if isinstance(inputs, list) else None)
 
 
 def _calculate(target: Target, usage: Usage) -> Any:
     import genai_prices
 
-    counts = genai_prices.Usage(**{k: n for k, n in structs.asdict(usage).items() if k != "cost_usd" and n})
+    counts = {k: n for k, n in structs.asdict(usage).items() if k != "cost_usd" and n}
     provider = target.provider
     for where in ({"provider_id": provider.prices} if provider.prices else {"provider_api_url": provider.base_url}, {}):
         with contextlib.suppress(LookupError, ValueError):
-            return genai_prices.calc_price(counts, target.model, **where)  # type: ignore[call-overload]
+            return genai_prices.calc_price(genai_prices.Usage(**counts), target.model, **where)  # type: ignore[call-overload]
     return None
 
 

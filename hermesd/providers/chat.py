@@ -22,18 +22,21 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 async def complete(
     clients: Clients, target: Target, traits: Traits, key: str, request: Request, emit: Emit
 ) -> Completion:
-    body = _body(target, text_calls.spelled_out(request) if traits.tool_format == "prompted" else request)
+    body = _body(target, text_calls.suited(request, traits.tool_format))
     reply = _Reply(TextStream(traits.tool_format, request.tools, emit), emit)
     async with clients.events(target, key, "/chat/completions", body) as events:
         async for event in events:
             reply.take(event)
-    return reply.finished()
+        return reply.finished()
 
 
 def _body(target: Target, request: Request) -> Json:
     quirks = target.provider.quirks
-    messages = [{"role": "system", "content": request.system}, *_messages(target, request.messages)]
-    body: Json = {"model": target.model, "stream": True, "stream_options": {"include_usage": True}}
+    history = exchange.alternating(request.messages) if "alternating-roles" in quirks else request.messages
+    messages = [{"role": "system", "content": request.system}, *_messages(target, history)]
+    body: Json = {"model": target.model, "stream": True}
+    if "no-stream-options" not in quirks:
+        body["stream_options"] = {"include_usage": True}
     if request.tools:
         body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         if request.forbid_calls and "no-tool-choice" not in quirks:
@@ -43,7 +46,7 @@ def _body(target: Target, request: Request) -> Json:
     if request.effort != "default":
         if "reasoning-object" in quirks:
             body["reasoning"] = {"effort": request.effort}
-        elif "thinking-switch" in quirks:
+        elif "thinking-switch" in quirks or ("thinking-off" in quirks and request.effort == "none"):
             body["thinking"] = {"type": "disabled" if request.effort == "none" else "enabled"}
         else:
             body["reasoning_effort"] = request.effort
@@ -88,7 +91,9 @@ def _user(parts: Sequence[Part]) -> Json:
 def _assistant(target: Target, answer: Answered) -> Json:
     opaque, quirks = exchange.own_opaque(answer, target) or {}, target.provider.quirks
     message: Json = {"role": "assistant", "content": answer.text or None}
-    if "field" in opaque:
+    if "no-reasoning-replay" in quirks:
+        opaque = {"extras": opaque.get("extras")}
+    elif "field" in opaque:
         message[opaque["field"]] = answer.thought
     elif "reasoning-required" in quirks:
         message["reasoning_content"] = " "  # Some take an empty one for none.
@@ -104,7 +109,8 @@ def _assistant(target: Target, answer: Answered) -> Json:
 
 
 def _call(call: ToolCall) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": exchange.sendable(call)}}
+    function = {"name": exchange.safe_name(call.name), "arguments": exchange.sendable(call)}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 class _Draft(Struct):
@@ -140,7 +146,7 @@ class _Reply:
             self._usage = Usage(sent, made, read, wrote, cost if isinstance(cost, int | float) else None)
         for choice in event.get("choices") or ():
             self._finish = choice.get("finish_reason") or self._finish
-            delta = choice.get("delta") or {}
+            delta = choice.get("delta") or choice.get("message") or {}
             for field in ("reasoning_content", "reasoning"):
                 if thought := delta.get(field):
                     self._opaque["field"] = field
@@ -162,7 +168,7 @@ class _Reply:
         for draft in self._drafts:
             arguments = scrub("".join(draft.pieces))
             for text in _split_objects(arguments if arguments.strip() or finish != "stop" else "{}"):
-                calls.append(ToolCall(draft.id, scrub(draft.name), text))
+                calls.append(ToolCall(draft.id, draft.name, text))
                 extras.append(draft.extra)
         if any(extras):
             self._opaque["extras"] = extras
@@ -184,7 +190,7 @@ class _Reply:
 
     def _take_call(self, piece: Json) -> None:
         """Servers repeat, omit and reuse both ids and indexes, so neither alone says where a call begins."""
-        call_id, index, function = piece.get("id") or "", piece.get("index"), piece.get("function") or {}
+        call_id, index, function = str(piece.get("id") or ""), piece.get("index"), piece.get("function") or {}
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         draft = next((d for d in reversed(self._drafts) if index is None or d.index == index), None)
         if draft and call_id and call_id != draft.id and draft.id:

@@ -1,17 +1,20 @@
 """SDK clients. Each SDK loads on first need, in a thread, and all clients share one connection pool."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
-from hermesd.providers.exchange import Json, ProviderError, failure
+from hermesd.core.text import parse_json
+from hermesd.providers.exchange import Json, ProviderError, Stalled, failure
 from hermesd.providers.targets import Target
 
 _MAX_CLIENTS = 64
@@ -43,9 +46,15 @@ class Clients:
         # Bedrock's client moves fields of the body into the URL.
         payload = {"body": body} if target.provider.api == "bedrock" else {"content": msgspec.json.encode(body)}
         with _translated(sdk, target, key):
-            stream = await client.post(path, cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object], **payload)
+            with _signing(sdk, target):
+                kind = sdk.AsyncStream[object]
+                stream = await client.post(path, cast_to=object, stream=True, stream_cls=kind, **payload)
             async with stream:
-                yield stream
+                unstreamed = stream.response.headers.get("content-type", "").startswith(
+                    ("application/json", "text/html")
+                )
+                whole = (await stream.response.aread()).lstrip() if unstreamed else b""
+                yield _whole(whole) if whole.startswith((b"{", b"<")) else stream
 
     async def get(self, target: Target, url: str, timeout_s: float) -> Any:
         sdk, client = await self.load(target, target.keys[0])
@@ -65,7 +74,11 @@ class Clients:
                 # Loopback is mounted so that a proxy in the environment does not capture local servers.
                 direct = {f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")}
                 limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=60)
-                self._pool = httpx2.AsyncClient(limits=limits, mounts=direct)
+                try:
+                    self._pool = httpx2.AsyncClient(limits=limits, mounts=direct)
+                except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
+                    advice = "Check the proxy and SSL_CERT variables, then run `hermesd daemon stop`"
+                    raise ProviderError(f"no connection can be made ({error}). {advice}", 400) from None
             stall_s = provider.stall_timeout_s or (_LOCAL_STALL_TIMEOUT_S if provider.is_local else _STALL_TIMEOUT_S)
             timeout = httpx2.Timeout(stall_s, connect=_CONNECT_TIMEOUT_S)
             shared: Json = {"http_client": self._pool, "max_retries": 0, "timeout": timeout}
@@ -79,6 +92,16 @@ class Clients:
                 base_url = provider.base_url.removesuffix("/v1")
                 return anthropic, anthropic.AsyncAnthropic(api_key=key or "none", base_url=base_url, **shared)
             return anthropic, _bedrock(target, key, shared)
+
+
+async def _whole(body: bytes) -> AsyncIterator[Json]:
+    """Some servers ignore the wish for a stream, and some send an error with status 200."""
+    reply = parse_json(body) if body.startswith(b"{") else {"error": "it sent a web page. Check `base_url`"}
+    if not reply.get("choices"):
+        error = failure(reply, None)
+        error.status = error.status or 400
+        raise error
+    yield reply
 
 
 def _bedrock(target: Target, key: str, shared: Json) -> Any:
@@ -116,21 +139,35 @@ def _translated(sdk: Any, target: Target, key: str) -> Iterator[None]:
             key, failure(error.body or error.message, status, _retry_after(error.response.headers))
         ) from None
     except (sdk.APITimeoutError, httpx2.TimeoutException):
-        raise ProviderError("the server stopped responding") from None
-    except (sdk.APIConnectionError, httpx2.TransportError):
-        raise ProviderError(f"the connection to {target.provider.base_url or 'Bedrock'} failed") from None
+        raise Stalled("the server stopped responding") from None
+    except (sdk.APIConnectionError, httpx2.RequestError) as error:
+        where = urlsplit(target.provider.base_url).netloc.rpartition("@")[2] or "Bedrock"
+        cause = error.__cause__ or error
+        advice = ". Check that the server is running" if target.provider.is_local else ""
+        message = f"the connection to {where} failed ({str(cause).rstrip('.') or type(cause).__name__}){advice}"
+        raise _without(key, ProviderError(message)) from None
     except sdk.APIError as error:
         raise _without(key, failure(error.body or error.message, None)) from None
+    except ProviderError as error:
+        raise _without(key, error) from None
     except HermesError:
         raise
-    except (ValueError, TypeError, KeyError, AttributeError, IndexError) as error:
-        raise _without(
-            key, ProviderError(f"its reply is not in the {target.provider.api} format ({error!r})")
-        ) from error
     except Exception as error:
-        if target.provider.api != "bedrock":
+        malformed = isinstance(error, ValueError | TypeError | LookupError | AttributeError | RecursionError)
+        if not (malformed or type(error).__module__.startswith("botocore")):
             raise
-        raise ProviderError(f"AWS refused to sign the request: {error}", 401) from error
+        message = f"its reply is not in the {target.provider.api} format ({repr(error)[:200]})"
+        raise _without(key, ProviderError(message)) from error
+
+
+@contextlib.contextmanager
+def _signing(sdk: Any, target: Target) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # botocore has its own kinds.
+        if target.provider.api != "bedrock" or isinstance(error, sdk.APIError):
+            raise
+        raise ProviderError(f"the AWS credentials cannot be used: {error}", 401) from None
 
 
 def _without(key: str, error: ProviderError) -> ProviderError:
@@ -141,10 +178,10 @@ def _without(key: str, error: ProviderError) -> ProviderError:
 
 
 def _retry_after(headers: Any) -> float | None:
-    with contextlib.suppress(ValueError, TypeError):
-        return max(float(headers.get("retry-after-ms")) / 1000, 0)
-    with contextlib.suppress(ValueError, TypeError):
-        return max(float(headers.get("retry-after")), 0)
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with contextlib.suppress(ValueError, TypeError):
+            if math.isfinite(seconds := float(headers.get(name)) * unit_s):
+                return max(seconds, 0)
     with contextlib.suppress(ValueError, TypeError):
         return max(parsedate_to_datetime(headers.get("retry-after")).timestamp() - time.time(), 0)
     return None

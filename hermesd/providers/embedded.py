@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import json
 import secrets
 import sys
@@ -14,22 +13,14 @@ import anyio
 
 from hermesd.providers.exchange import ProviderError
 from hermesd.providers.presets import EMBEDDED
-from hermesd.providers.targets import Target, at_address
+from hermesd.providers.targets import Target, at_address, embedded_path
+from hermesd.relay.handshake import daemon_environment
 
 DEFAULT_REPOSITORY = "unsloth/Qwen3.5-9B-GGUF"
 DEFAULT_FILE = "Qwen3.5-9B-Q4_K_M.gguf"
 DEFAULT_SIZE = "5.7 GB"
-INSTALL_ADVICE = 'run `pip install ".[local]"` in the hermesd clone'
 _WINDOW = 32_768
 _LOAD_TIMEOUT_S = 300
-
-
-def is_installed() -> bool:
-    return importlib.util.find_spec("xllamacpp") is not None
-
-
-def model_path(home: Path, model: str) -> Path:
-    return home / "models" / Path(model).expanduser()
 
 
 class Embedded:
@@ -51,7 +42,7 @@ class Embedded:
         if not target.name.startswith(f"{EMBEDDED}/"):
             yield target
             return
-        wanted = model_path(self._home, target.model), target.configured.context_window or _WINDOW
+        wanted = embedded_path(self._home, target.model), target.configured.context_window or _WINDOW
         async with self._starting:
             if self._child is None or self._child.returncode is not None or self._loaded != wanted:
                 if self._users and self._loaded != wanted:
@@ -77,18 +68,15 @@ class Embedded:
 
     async def _start(self, path: Path, window: int) -> None:
         await self.stop()
-        if not is_installed():
-            raise ProviderError(f"the embedded model needs an extra: {INSTALL_ADVICE}", 400)
-        if not path.is_file():
-            raise ProviderError(f"there is no file {path}; run `hermesd setup` to download a model", 400)
         log = self._home / "logs" / "model.log"
         log.parent.mkdir(exist_ok=True)
         self._key, self._loaded = secrets.token_urlsafe(), None
         pipe = asyncio.subprocess.PIPE
         with log.open("wb") as errors:
+            env = daemon_environment(str(self._home)) | self._env
             command = sys.executable, "-P", "-m", "hermesd.providers.embedded_server"
             self._child = await asyncio.create_subprocess_exec(
-                *command, stdin=pipe, stdout=pipe, stderr=errors, env=self._env
+                *command, stdin=pipe, stdout=pipe, stderr=errors, env=env, cwd="/"
             )
         assert self._child.stdin and self._child.stdout
         self._child.stdin.write(json.dumps({"path": str(path), "window": window, "key": self._key}).encode() + b"\n")
@@ -100,4 +88,4 @@ class Embedded:
             if not self._loaded:
                 await self.stop()
         if not self._loaded:
-            raise ProviderError(f"{path} did not load; see {log}", 400)
+            raise ProviderError(f"{path} did not load. It may be damaged, or too large for the memory; see {log}", 400)

@@ -21,6 +21,7 @@ def main() -> None:
     parameters.port = 0
     parameters.api_keys = [settings["key"]]
     parameters.ui = False
+    parameters.n_parallel = 1
     parameters.use_jinja = True
     parameters.cache_ram_mib = 1024
     if (template := path.with_suffix(".jinja")).is_file():

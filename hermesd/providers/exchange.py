@@ -8,19 +8,20 @@ import msgspec
 from msgspec import Struct
 
 from hermesd.core.config import Effort
-from hermesd.core.entries import Answered, Image, Message, Part, Resource, Text, ToolCall
+from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Resource, Text, ToolCall
 from hermesd.core.errors import HermesError
 from hermesd.core.events import TextStreamed
-from hermesd.core.text import parse_json
+from hermesd.core.text import parse_json, scrub
 from hermesd.providers.targets import Target
 
 Json = dict[str, Any]
 Emit = Callable[[TextStreamed], None]
 Finish = Literal["stop", "length", "refusal"]
 
+MAX_DEPTH = 64  # of a call's arguments
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|prompt is too long|input is too long|prompt too long|n_ctx"
+    r"context[ _](length|size|window|limit)|prompt is too long|input is too long|prompt too long|n_ctx"
     r"|exceeds? the (maximum|model's) .{0,30}(tokens|length)|exceeded model token limit|request_too_large"
     r"|maximum model length|prompt exceeds max length|tokens to keep from the initial prompt",
     re.IGNORECASE,
@@ -28,7 +29,13 @@ _OVERFLOW = re.compile(
 _LIMIT = re.compile(
     r"n_ctx\W+(\d{3,})|context (?:length|size|window) (?:is|of)(?: only)? (\d{3,})|> (\d{3,}) maximum"
     r"|context size \((\d{3,})|allowed \((\d{3,})|token limit: (\d{3,})|model length of (\d{3,})"
+    r"|context limit: \d+ \+ \d+ > (\d{3,})"
 )
+# Providers that give these a status of 400 or 429 still mean that the key is no good.
+_KEY_FAULTS = {
+    402: re.compile("insufficient_quota|credit balance is too low|insufficient balance", re.IGNORECASE),
+    401: re.compile("API key not valid|valid API key|API_KEY_INVALID"),
+}
 
 
 class ToolSpec(Struct, frozen=True):
@@ -64,6 +71,10 @@ class ProviderError(HermesError):
         return self.status is None or self.status in (408, 409, 429) or self.status >= 500
 
 
+class Stalled(ProviderError):
+    pass
+
+
 class Overflow(ProviderError):
     """The request does not fit the model's context window."""
 
@@ -75,7 +86,8 @@ def failure(body: object, status: int | None, retry_after_s: float | None = None
     inner = body[0] if isinstance(body, list) and body else body
     while isinstance(inner, dict) and isinstance(inner.get("error"), dict | str):
         inner = inner["error"]
-    message = str(inner.get("message") or inner.get("detail") or inner if isinstance(inner, dict) else inner)[:1000]
+    said = inner.get("message") or inner.get("detail") or inner if isinstance(inner, dict) else inner
+    message = scrub(str(said or "no reason was given")[:1000])
     whole = str(body)[:4000]
     if status is None and isinstance(inner, dict):
         code = inner.get("code")
@@ -87,7 +99,8 @@ def failure(body: object, status: int | None, retry_after_s: float | None = None
         if limit := _LIMIT.search(whole):
             overflow.window = int(next(filter(None, limit.groups())))
         return overflow
-    return ProviderError(message, 402 if "insufficient_quota" in whole else status, retry_after_s)
+    status = next((code for code, pattern in _KEY_FAULTS.items() if pattern.search(whole)), status)
+    return ProviderError(message, status, retry_after_s)
 
 
 def cut_short() -> ProviderError:
@@ -127,8 +140,47 @@ def sendable(call: ToolCall) -> str:
         arguments = parse_json(call.arguments)
     except ValueError:
         arguments = None
-    mended = arguments if isinstance(arguments, dict) else {"unparsable_arguments": call.arguments[:200]}
-    return msgspec.json.encode(mended).decode()
+    sound = isinstance(arguments, dict) and not is_too_deep(arguments)
+    return msgspec.json.encode(arguments if sound else _wrapped(call)).decode()
+
+
+def sendable_object(call: ToolCall) -> Json:
+    arguments: Json = parse_json(sendable(call))
+    return _wrapped(call) if is_too_deep(arguments) else arguments
+
+
+def _wrapped(call: ToolCall) -> Json:
+    return {"unparsable_arguments": call.arguments[:200]}
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        members = (item.values() if isinstance(item, dict) else item for item in level)
+        if not (level := [x for group in members for x in group if isinstance(x, dict | list | tuple)]):
+            return False
+    return True
+
+
+def safe_name(name: str) -> str:
+    """A model may invent any name, and another provider any id. Most APIs refuse a history with all but these."""
+    if len(name) <= 64 and name.isascii() and name.isidentifier():
+        return name
+    return re.sub(r"[^\w-]", "_", name[-64:], flags=re.ASCII) or "unnamed"
+
+
+def alternating(messages: Sequence[Message]) -> list[Message]:
+    """For chat templates that refuse a user's message unless the model spoke last."""
+    result: list[Message] = []
+    for message in messages:
+        last = result[-1] if result else None
+        if isinstance(message, Prompted) and isinstance(last, Prompted):
+            result[-1] = Prompted((*last.parts, *message.parts))
+        elif isinstance(message, Prompted) and isinstance(last, CallEnded):
+            result += Answered("I have the results."), message
+        else:
+            result.append(message)
+    return result
 
 
 def replayed(blocks: Sequence[Json], calls: Sequence[Json]) -> list[Json]:

@@ -1,5 +1,6 @@
 """Keys that `hermesd setup` stored, for editors that start with a bare environment. Every call may block."""
 
+import contextlib
 import fcntl
 import logging
 import os
@@ -34,6 +35,16 @@ def stored_key(home: Path, provider: str) -> str | None:
         return None
 
 
+def forget_key(home: Path, provider: str) -> None:
+    if (stored := _read(home).get(provider)) and not stored.key:
+        with contextlib.suppress(Exception):  # Each backend raises its own kinds, and nothing refers to it any more.
+            import keyring
+
+            keyring.delete_password(_service(home), provider)
+    if stored:
+        _write(home, provider, None)
+
+
 def store_key(home: Path, provider: str, key: str) -> str:
     """Returns where the key went."""
     try:
@@ -43,12 +54,17 @@ def store_key(home: Path, provider: str, key: str) -> str:
         in_keyring = keyring.get_password(_service(home), provider) == key
     except Exception:  # There is no keyring, or it is locked.
         in_keyring = False
+    _write(home, provider, _Stored(None if in_keyring else key))
+    return "the system keyring" if in_keyring else f"{keys_path(home)}, which only you can read"
+
+
+def _write(home: Path, provider: str, entry: _Stored | None) -> None:
     path = keys_path(home)
     temporary = path.with_suffix(".tmp")
     lock = os.open(home, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        stored = _read(home) | {provider: _Stored(None if in_keyring else key)}
+        stored = {name: x for name, x in (_read(home) | {provider: entry}).items() if x is not None}
         temporary.unlink(missing_ok=True)
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(msgspec.json.format(msgspec.json.encode(stored)))
@@ -57,7 +73,6 @@ def store_key(home: Path, provider: str, key: str) -> str:
         temporary.replace(path)
     finally:
         os.close(lock)
-    return "the system keyring" if in_keyring else f"{path}, which only you can read"
 
 
 def _service(home: Path) -> str:

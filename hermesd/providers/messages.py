@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from hermesd.core.config import Effort, Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
 from hermesd.core.events import TextStreamed
-from hermesd.core.text import parse_json, scrub
-from hermesd.providers import exchange
+from hermesd.core.text import scrub
+from hermesd.providers import exchange, text_calls
 from hermesd.providers.clients import Clients
-from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request
+from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request, safe_name
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _FINISHES: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
-# Claude takes an effort from 4.6 on. Earlier ones, and other models behind this API, take a budget.
-_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9](?!\d)|[5-9]|[1-9]\d(?!\d))")
+# Claude takes an effort from 4.6 on, and MiniMax from M3. Other models behind this API take a budget.
+_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9](?!\d)|[5-9]|[1-9]\d(?!\d))|minimax-m[3-9]", re.IGNORECASE)
 _BUDGET_SHARES: dict[Effort, float] = {"low": 0.1, "medium": 0.3, "high": 0.5, "xhigh": 0.7, "max": 0.8}
 _OUTPUT_TOKENS = 32_000
 
@@ -31,7 +31,8 @@ async def complete(
     pieces: dict[tuple[int, str], list[str]] = {}
     counts: Json = {}
     reason, stopped = "", False
-    async with clients.events(target, key, "/v1/messages", _body(target, traits, request)) as events:
+    body = _body(target, traits, text_calls.suited(request, traits.tool_format))
+    async with clients.events(target, key, "/v1/messages", body) as events:
         async for event in events:
             match event.get("type"):
                 case "message_start":
@@ -49,20 +50,22 @@ async def complete(
                         emit(TextStreamed(scrub(piece), thought=True))
                 case "message_delta":
                     reason = event["delta"].get("stop_reason") or reason
-                    counts |= {name: n for name, n in (event.get("usage") or {}).items() if n is not None}
+                    counts |= {name: n for name, n in (event.get("usage") or {}).items() if n}
                 case "message_stop":
                     stopped = True
         for (index, field), parts in pieces.items():
             blocks[index][field] = scrub((blocks[index].get(field) or "") + "".join(parts))
-    if not stopped:
-        raise exchange.cut_short()
-    return _completion(list(blocks.values()), text, _FINISHES.get(reason, "stop"), counts)
+        if not stopped:
+            raise exchange.cut_short()
+        return _completion(list(blocks.values()), text, _FINISHES.get(reason, "stop"), counts)
 
 
 def _completion(blocks: list[Json], stream: TextStream, finish: Finish, counts: Json) -> Completion:
     calls = [
         ToolCall(
-            b["id"], b["name"], b.get("partial_json") or (json.dumps(b.get("input") or {}) if finish == "stop" else "")
+            str(b.get("id") or ""),
+            str(b["name"]),
+            b.get("partial_json") or (json.dumps(b.get("input") or {}) if finish == "stop" else ""),
         )
         for b in blocks
         if b["type"] == "tool_use"
@@ -80,7 +83,7 @@ def _completion(blocks: list[Json], stream: TextStream, finish: Finish, counts: 
         if block["type"] in ("tool_use", "redacted_thinking") or block.get("signature") or block.get("text", "").strip()
     ]
     needed = not written and any("thinking" in block["type"] for block in kept)
-    usage = Usage(fresh + read + wrote, output, read, wrote)
+    usage = Usage(fresh + read + wrote, output, read, wrote) if counts else None
     answer = Answered(text, thought or tagged_thought, (*calls, *written), opaque=kept if needed else None, usage=usage)
     return Completion(answer, finish)
 
@@ -88,9 +91,12 @@ def _completion(blocks: list[Json], stream: TextStream, finish: Finish, counts: 
 def _body(target: Target, traits: Traits, request: Request) -> Json:
     usual = min(_OUTPUT_TOKENS, traits.max_output_tokens or _OUTPUT_TOKENS, (traits.context_window or 128_000) // 4)
     limit = request.max_output_tokens or target.configured.max_output_tokens or usual
+    limit = min(limit, traits.max_output_tokens or limit)
     messages = _messages(target, request.messages)
     body: Json = {"model": target.model, "stream": True, "max_tokens": limit, **_thinking(target, request, limit)}
-    body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
+    # Writing to the cache costs more than not, and a side question is asked only once.
+    cache = _CACHE if request.cache_key else {}
+    body["system"] = [{"type": "text", "text": request.system, **cache}]
     if request.tools:
         body["tools"] = [
             {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
@@ -98,9 +104,9 @@ def _body(target: Target, traits: Traits, request: Request) -> Json:
         if request.forbid_calls:
             body["tool_choice"] = {"type": "none"}
     if target.provider.api == "bedrock" or "cache-blocks" in target.provider.quirks:
-        messages[-1]["content"][-1] = {**messages[-1]["content"][-1], **_CACHE}
-    elif request.cache_key:
-        body |= _CACHE
+        messages[-1]["content"][-1] = {**messages[-1]["content"][-1], **cache}
+    else:
+        body |= cache
     return {**body, "messages": messages}
 
 
@@ -109,7 +115,8 @@ def _thinking(target: Target, request: Request, limit: int) -> Json:
         return {"thinking": {"type": "disabled"}}
     if _ADAPTIVE.search(target.model):
         effort = {} if request.effort == "default" else {"output_config": {"effort": request.effort}}
-        return {"thinking": {"type": "adaptive", "display": "summarized"}, **effort}
+        shown = {"display": "summarized"} if "claude" in target.model else {}
+        return {"thinking": {"type": "adaptive", **shown}, **effort}
     if request.effort == "default" or limit <= 2048:
         return {}
     return {"thinking": {"type": "enabled", "budget_tokens": max(int(limit * _BUDGET_SHARES[request.effort]), 1024)}}
@@ -121,15 +128,15 @@ def _messages(target: Target, history: Sequence[Message]) -> list[Json]:
         if isinstance(message, Prompted):
             role, content = "user", _blocks(message.parts)
         elif isinstance(message, CallEnded):
-            result = {"type": "tool_result", "tool_use_id": _safe(message.call_id), "is_error": not message.ok}
+            result = {"type": "tool_result", "tool_use_id": safe_name(message.call_id), "is_error": not message.ok}
             role, content = "user", [{**result, "content": _blocks([Text(message.text), *message.images])}]
         else:
             calls = [
                 {
                     "type": "tool_use",
-                    "id": _safe(c.id),
-                    "name": _safe(c.name),
-                    "input": parse_json(exchange.sendable(c)),
+                    "id": safe_name(c.id),
+                    "name": safe_name(c.name),
+                    "input": exchange.sendable_object(c),
                 }
                 for c in message.calls
             ]
@@ -148,8 +155,3 @@ def _blocks(parts: Sequence[Part]) -> list[Json]:
         return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.data}}
 
     return exchange.content_blocks(parts, "text", image)
-
-
-def _safe(name: str) -> str:
-    """Other providers' ids may hold characters that this API refuses."""
-    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII) or "unnamed"

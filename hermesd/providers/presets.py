@@ -1,10 +1,11 @@
 """A provider's settings: its preset, if it has one, under what the user configured."""
 
 import ipaddress
+import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,13 +17,19 @@ from hermesd.core.errors import InvalidInput
 EMBEDDED = "embedded"
 
 Quirk = Literal[
+    "alternating-roles",  # refuses a user's message unless the model spoke last
     "cache-blocks",  # takes cache marks only on content blocks
     "cache-key",  # takes prompt_cache_key
     "claude-cache",  # caches Claude models only when asked
     "max-completion-tokens",  # refuses max_tokens
+    "no-encrypted-reasoning",  # refuses to be asked for it
+    "no-reasoning-replay",  # refuses its own past reasoning
+    "no-reasoning-summary",  # refuses to be asked for one
+    "no-stream-options",  # refuses to be asked for usage
     "no-tool-choice",  # takes no tool_choice but auto
     "reasoning-object",  # takes the effort as reasoning.effort
     "reasoning-required",  # refuses a past tool call that has no reasoning_content
+    "thinking-off",  # takes the effort "none" only as thinking.type
     "thinking-switch",  # takes only on or off for reasoning
     "thought-signatures",  # refuses a past tool call that has no signature
 ]
@@ -35,6 +42,7 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     base_url_env: str | None = None
     key_env: tuple[str, ...] = ()
     key_optional: bool = False
+    self_hosted: bool = False  # it costs nothing, and only the server knows the window
     prices: str | None = None  # its id in genai-prices
     model: str | None = None
     small_model: str | None = None
@@ -48,12 +56,35 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
         try:
             return ipaddress.ip_address(host).is_private
         except ValueError:
-            return host == "localhost" or host.endswith(".local")
+            return host == "localhost" or (self.self_hosted and not host) or host.endswith(".local")
+
+
+_registered: dict[str, Provider] = {}
 
 
 @cache
-def presets() -> dict[str, Provider]:
+def _bundled() -> dict[str, Provider]:
     return msgspec.toml.decode(Path(__file__).with_name("presets.toml").read_bytes(), type=dict[str, Provider])
+
+
+def presets() -> dict[str, Provider]:
+    return _bundled() | _registered
+
+
+def register(name: str, table: Mapping[str, Any]) -> None:
+    """Add a preset to this process, in the form of a table of presets.toml, or replace one that was added."""
+    check_name(name)
+    if name in _bundled():
+        raise InvalidInput(f"The provider {name!r} is built in. Choose another name.")
+    try:
+        _registered[name] = msgspec.convert({"title": name, **table}, Provider)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"The preset {name!r} is not valid: {str(error).replace('`$.', '`')}") from None
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise InvalidInput(f"A provider's name holds only letters, digits, `.`, `-` and `_`, unlike {name!r}.")
 
 
 def provider_named(name: str, config: Config, env: Mapping[str, str]) -> Provider:
@@ -68,31 +99,36 @@ def provider_named(name: str, config: Config, env: Mapping[str, str]) -> Provide
     elsewhere = own.base_url or env.get(provider.base_url_env or "")
     # A server that stands in for OpenAI is more likely to speak the older API.
     api = own.api or ("chat" if provider.api == "responses" and elsewhere else provider.api)
-    key_env = (own.api_key_env,) if isinstance(own.api_key_env, str) else own.api_key_env
     provider = structs.replace(
         provider,
         api=api,
         base_url=(elsewhere or provider.base_url).rstrip("/"),
-        key_env=provider.key_env if key_env is None else key_env,
+        key_env=key_env(name, config),
         region=own.region or (env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") if api == "bedrock" else None),
-        stall_timeout_s=own.stall_timeout_s,
+        stall_timeout_s=own.stall_timeout_s or provider.stall_timeout_s,
     )
     if name != EMBEDDED and (api != "bedrock" or provider.base_url) and not _is_web_address(provider.base_url):
-        raise InvalidInput(f'providers.{name}.base_url must be a URL such as "http://127.0.0.1:8080/v1".')
+        source = provider.base_url_env if elsewhere and not own.base_url else f"providers.{name}.base_url"
+        raise InvalidInput(f'{source} must be a URL such as "http://127.0.0.1:8080/v1".')
     return provider
+
+
+def key_env(name: str, config: Config) -> tuple[str, ...]:
+    own = config.providers.get(name, ProviderConfig()).api_key_env
+    if own is None:
+        return presets().get(name, Provider(name)).key_env
+    return (own,) if isinstance(own, str) else own
 
 
 def key_variables(config: Config) -> set[str]:
     """The variables that hold a provider's key, which commands do not get."""
     names = {name for preset in presets().values() for name in preset.key_env} | {"ANTHROPIC_AUTH_TOKEN"}
-    for own in config.providers.values():
-        names.update([own.api_key_env] if isinstance(own.api_key_env, str) else own.api_key_env or ())
-    return names
+    return names.union(*(key_env(name, config) for name in config.providers))
 
 
 def _is_web_address(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        return url.isprintable() and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False

@@ -1,5 +1,6 @@
 """OpenAI's Responses API, used statelessly: the log holds the conversation, not the provider."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import structs
@@ -8,13 +9,14 @@ from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
 from hermesd.core.events import TextStreamed
 from hermesd.core.text import scrub
-from hermesd.providers import exchange
+from hermesd.providers import exchange, text_calls
 from hermesd.providers.clients import Clients
-from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request
+from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request, safe_name
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
 _CACHE_COUNTS = "cached_tokens", "cache_write_tokens"
+_REASONS = re.compile(r"gpt-([5-9]|\d\d(?!-))|o\d")
 
 
 async def complete(
@@ -24,11 +26,16 @@ async def complete(
     items: list[Json] = []
     thoughts: list[str] = []
     final: Json | None = None
-    async with clients.events(target, key, "/responses", _body(target, request)) as events:
+    spoke = False
+    body = _body(target, text_calls.suited(request, traits.tool_format))
+    async with clients.events(target, key, "/responses", body) as events:
         async for event in events:
             match event.get("type"):
                 case "response.output_text.delta" | "response.refusal.delta":
                     text.feed(event["delta"])
+                    spoke = True
+                case "response.output_item.added" if spoke and event["item"].get("type") == "message":
+                    text.feed("\n\n")
                 case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                     thoughts.append(event["delta"])
                     emit(TextStreamed(scrub(event["delta"]), thought=True))
@@ -43,16 +50,20 @@ async def complete(
                     raise exchange.failure(event["response"].get("error"), None)
                 case "error":
                     raise exchange.failure(event, None)
-    if final is None:
-        raise exchange.cut_short()
-    return _completion(final, items or final.get("output") or [], text, scrub("".join(thoughts)))
+        if final is None:
+            raise exchange.cut_short()
+        items = items or final.get("output") or []
+        for item in () if spoke else items:
+            for part in item["content"] if item["type"] == "message" else ():
+                text.feed(part.get("text") or part.get("refusal") or "")
+        return _completion(final, items, text, scrub("".join(thoughts)))
 
 
 def _completion(final: Json, items: list[Json], stream: TextStream, thought: str) -> Completion:
     reason = (final.get("incomplete_details") or {}).get("reason")
     finish: Finish = "stop" if reason is None else "refusal" if reason == "content_filter" else "length"
     calls = [
-        ToolCall(item.get("call_id") or "", item["name"], scrub(item.get("arguments") or ""))
+        ToolCall(str(item.get("call_id") or ""), str(item["name"]), scrub(item.get("arguments") or "{}"))
         for item in items
         if item.get("type") == "function_call"
     ]
@@ -74,13 +85,18 @@ def _completion(final: Json, items: list[Json], stream: TextStream, thought: str
 
 def _body(target: Target, request: Request) -> Json:
     body: Json = {"model": target.model, "stream": True, "store": False, "instructions": request.system}
-    body["include"] = ["reasoning.encrypted_content"]
+    quirks = target.provider.quirks
+    if "no-encrypted-reasoning" not in quirks:
+        body["include"] = ["reasoning.encrypted_content"]
     if request.tools:
         body["tools"] = [{"type": "function", **structs.asdict(tool), "strict": False} for tool in request.tools]
-        if request.forbid_calls:
+        if request.forbid_calls and "no-tool-choice" not in quirks:
             body["tool_choice"] = "none"
-    if request.effort != "default":
-        body["reasoning"] = {"effort": request.effort, "summary": "auto"}
+    reasoning: Json = {} if request.effort == "default" else {"effort": request.effort}
+    if (reasoning or _REASONS.match(target.model)) and "no-reasoning-summary" not in quirks:
+        reasoning["summary"] = "auto"
+    if reasoning:
+        body["reasoning"] = reasoning
     if limit := request.max_output_tokens or target.configured.max_output_tokens:
         body["max_output_tokens"] = limit
     if request.cache_key:
@@ -94,10 +110,15 @@ def _items(target: Target, messages: Sequence[Message]) -> Iterator[Json]:
             yield {"type": "message", "role": "user", "content": _blocks(message.parts)}
         elif isinstance(message, CallEnded):
             output = _blocks([Text(message.text), *message.images]) if message.images else message.text
-            yield {"type": "function_call_output", "call_id": message.call_id, "output": output}
+            yield {"type": "function_call_output", "call_id": safe_name(message.call_id), "output": output}
         else:
             calls = [
-                {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": exchange.sendable(call)}
+                {
+                    "type": "function_call",
+                    "call_id": safe_name(call.id),
+                    "name": safe_name(call.name),
+                    "arguments": exchange.sendable(call),
+                }
                 for call in message.calls
             ]
             said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}

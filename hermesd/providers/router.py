@@ -1,9 +1,10 @@
 """Gets an answer from somewhere: retries, then other keys, then other models."""
 
+import json
 import logging
 import random
-import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -12,14 +13,15 @@ import anyio
 from msgspec import structs
 
 from hermesd.core.config import Traits
-from hermesd.core.entries import Answered, CallEnded, Image, Prompted
+from hermesd.core.entries import Answered, ToolCall
 from hermesd.core.events import TextStreamed
+from hermesd.core.text import parse_json, scrub
 from hermesd.providers import chat, messages, responses
-from hermesd.providers.catalog import Catalog
+from hermesd.providers.catalog import ASSUMED_WINDOW, Catalog
 from hermesd.providers.clients import Clients
 from hermesd.providers.embedded import Embedded
-from hermesd.providers.exchange import Completion, Overflow, ProviderError, Request
-from hermesd.providers.presets import Quirk
+from hermesd.providers.exchange import Completion, Overflow, ProviderError, Request, Stalled
+from hermesd.providers.lessons import Lessons, traits_shown
 from hermesd.providers.targets import Target
 
 logger = logging.getLogger(__name__)
@@ -28,15 +30,14 @@ MAX_WAIT_S = 60
 _MAX_WAIT_WITH_FALLBACK_S = 10
 _ATTEMPTS = 5
 _ATTEMPTS_WITH_FALLBACK = 3
-_MAX_LESSONS = 4
+_MAX_LESSONS = 6
 _REST_S = 60
-_KEY_REST_S = {401: 3600, 402: 3600, 403: 3600, 429: 60}
-_STALE_REASONING = re.compile("signature|encrypted.content|bound to a different conversation")
-_COMPLAINTS: dict[Quirk, str] = {
-    "reasoning-required": "reasoning_content",
-    "max-completion-tokens": "max_completion_tokens",
-    "thought-signatures": "thought_signature",
-    "no-tool-choice": "tool_choice",
+_KEY_REST_S = {401: 600, 402: 600, 403: 600, 429: 60}
+_ADVICE = {
+    401: "Check the key with `hermesd doctor`.",
+    402: "Add credit to the account, or use another key.",
+    403: "Check the key with `hermesd doctor`.",
+    404: "Check the model's name, and the provider's `base_url`.",
 }
 _APIS = {"chat": chat, "responses": responses, "anthropic": messages, "bedrock": messages}
 
@@ -58,29 +59,31 @@ class Router:
         self.clients = Clients()
         self.catalog = Catalog(self.clients)
         self.embedded = Embedded(home, child_env)
-        self._quirks: dict[tuple[str, str], frozenset[Quirk]] = {}  # that a model's refusals have shown
-        self._resting: dict[tuple[str, str], tuple[float, ProviderError]] = {}  # keys, and models, that failed
+        self._lessons: defaultdict[tuple[str, str], Lessons] = defaultdict(Lessons)
+        # Limits and permissions are per model, so a key rests for one model only. No key stands for the model itself.
+        self._resting: dict[tuple[str, str, str | None], tuple[float, ProviderError]] = {}
 
     async def complete(self, chain: Sequence[Target], caller: Caller, attempts: int | None = None) -> Completion:
         failures = []
         for target, successor in zip(chain, [*chain[1:], None], strict=True):
             try:
-                if successor and (resting := self._rest(target, target.name)):
-                    raise resting[1]
-                async with self.embedded.serving(target) as served:
-                    tries = attempts or (_ATTEMPTS_WITH_FALLBACK if successor else _ATTEMPTS)
-                    return await self._persist(served, caller, tries, last=successor is None)
+                if successor and (resting := self._rest(target, None)):
+                    raise _again(resting[1])
+                tries = attempts or (_ATTEMPTS_WITH_FALLBACK if successor else _ATTEMPTS)
+                return await self._persist(target, caller, tries, last=successor is None)
             except ProviderError as error:
                 caller.discard()
                 failures.append(_explain(target, error))
                 if successor:
-                    if error.transient and not self._rest(target, target.name):
-                        self._resting[target.provider.base_url, target.name] = time.monotonic() + _REST_S, error
+                    if error.transient and not self._rest(target, None):
+                        self._resting[*_identity(target), None] = time.monotonic() + _REST_S, _again(error)
                     await caller.notify(f"{failures[-1]} Using {successor.name} instead.")
+                elif error.transient and (error.retry_after_s or 0) > MAX_WAIT_S:
+                    failures.append(f"It asks for a wait of {error.retry_after_s:,.0f} s.")
         raise ProviderError(" ".join(failures))
 
     async def ask(self, target: Target, build: Callable[[Traits], Request], attempts: int = 1) -> Answered:
-        """A side question that nobody watches."""
+        """A side question that nobody watches. One that overflows is built again, for a smaller window."""
         return (await self.complete([target], _Unwatched(build), attempts)).answer
 
     async def close(self) -> None:
@@ -98,12 +101,13 @@ class Router:
                 if wait_s is None:
                     wait_s = min(0.25 * 2**attempt, 8) * random.uniform(0.8, 1.2)
                 too_long = wait_s > (MAX_WAIT_S if last else _MAX_WAIT_WITH_FALLBACK_S)
-                if not error.transient or attempt == attempts or too_long:
+                invited = attempt == 1 and error.retry_after_s is not None and wait_s <= _MAX_WAIT_WITH_FALLBACK_S
+                if not error.transient or too_long or (attempt >= attempts and not invited):
                     raise
                 logger.info("Retrying %s in %.1f s: status %s", target.name, wait_s, error.status)
                 if caller.discard():
                     await caller.notify(f"{_explain(target, error)} Starting that reply again.")
-                elif wait_s > 3:
+                elif wait_s > 3 or isinstance(error, Stalled):
                     await caller.notify(f"{_explain(target, error)} Trying again in {wait_s:.0f} s.")
                 await anyio.sleep(wait_s)
 
@@ -113,92 +117,94 @@ class Router:
         if not keys:
             soonest = min(rests, key=lambda key: rests[key][0])
             if not must_try:
-                raise rests[soonest][1]
+                raise _again(rests[soonest][1])
             keys = [soonest]  # The user may have mended it since, and there is nothing else to try.
         errors = []
         for key in keys:
             try:
-                completion = await self._adapt(target, key, caller)
-                self._resting.pop((target.provider.base_url, key), None)
+                async with self.embedded.serving(target) as served:
+                    completion = await self._adapt(served, served.keys[0] if served is not target else key, caller)
+                self._resting.pop((*_identity(target), key), None)
                 return completion
             except ProviderError as error:
                 if error.status not in _KEY_REST_S:
                     raise
-                rest_s = error.retry_after_s or _KEY_REST_S[error.status]
-                self._resting[target.provider.base_url, key] = time.monotonic() + rest_s, error
+                logger.info("Key %d of %s rests: status %s", target.keys.index(key) + 1, target.name, error.status)
+                rest_s = _KEY_REST_S[error.status] if error.retry_after_s is None else error.retry_after_s
+                self._resting[*_identity(target), key] = time.monotonic() + rest_s, _again(error)
                 errors.append(error)
+                if key != keys[-1] and caller.discard():
+                    await caller.notify(f"{_explain(target, error)} Starting that reply again.")
         raise min(errors, key=lambda error: (not error.transient, error.retry_after_s or 0))
 
     async def _adapt(self, target: Target, key: str, caller: Caller) -> Completion:
         """Call the model, and again each time that its refusal shows what it cannot take."""
-        overflowed, plain, lessons = False, False, 0
-        identity = target.provider.base_url, target.name
+        overflowed, refusals, lessons = False, 0, self._lessons[_identity(target)]
         while True:
-            traits = await self.catalog.traits(target)
-            if learned := self._quirks.get(identity):
-                target = structs.replace(target, provider=structs.replace(target.provider, quirks=learned))
-            request = await caller.request(target, traits, overflowed)
-            if plain:
-                history = [structs.replace(m, opaque=None) if isinstance(m, Answered) else m for m in request.messages]
-                request = structs.replace(request, messages=history)
+            traits, target = await self.catalog.traits(target), lessons.target(target)
+            request = lessons.request(await caller.request(target, traits, overflowed))
             try:
                 api = _APIS[target.provider.api]
                 done: Completion = await api.complete(self.clients, target, traits, key, request, caller.stream)
             except ProviderError as error:
-                overflowed, lessons = isinstance(error, Overflow), lessons + 1
-                if lessons > _MAX_LESSONS or error.status in _KEY_REST_S:
+                overflowed, refusals = isinstance(error, Overflow), refusals + 1
+                if refusals > _MAX_LESSONS or error.status in _KEY_REST_S or error.status is None:
                     raise
-                if lesson := _lesson(error, traits, request):
-                    self.catalog.learn(target, lesson)
-                elif quirks := _quirks_shown(error) - target.provider.quirks:
-                    self._quirks[identity] = target.provider.quirks | quirks
-                elif error.status == 400 and not plain and _STALE_REASONING.search(str(error)):
-                    plain = True
+                if shown := traits_shown(error, traits, request):
+                    self.catalog.learn(target, shown)
                 elif not overflowed:
-                    raise
+                    if (notice := lessons.draw(error, target, request)) is None:
+                        raise
+                    if notice:
+                        await caller.notify(notice)
                 caller.discard()
                 continue
             usage = done.answer.usage and await self.catalog.priced(target, traits, done.answer.usage)
-            answer = structs.replace(done.answer, model=target.name, api=target.provider.api, usage=usage)
+            answer = structs.replace(_storable(done.answer), model=target.name, api=target.provider.api, usage=usage)
             return Completion(answer, done.finish)
 
-    def _rest(self, target: Target, what: str) -> tuple[float, ProviderError] | None:
-        rest = self._resting.get((target.provider.base_url, what))
+    def _rest(self, target: Target, key: str | None) -> tuple[float, ProviderError] | None:
+        rest = self._resting.get((*_identity(target), key))
         return rest if rest and rest[0] > time.monotonic() else None
 
 
-def _lesson(error: ProviderError, traits: Traits, request: Request) -> Traits | None:
-    if isinstance(error, Overflow):
-        smaller = error.window and error.window < (traits.context_window or 0)
-        return Traits(context_window=error.window) if smaller else None
-    if error.status is None:
-        return None
-    parts = [p for m in request.messages for p in (m.parts if isinstance(m, Prompted) else ())]
-    images = any(isinstance(p, Image) for p in parts) or any(
-        isinstance(m, CallEnded) and m.images for m in request.messages
-    )
-    if images and re.search(r"image|vision|multi-?modal", str(error), re.IGNORECASE):
-        return Traits(vision=False)
-    refuses_tools = re.search(r"does not support tools|enable-auto-tool-choice|requires --jinja", str(error))
-    return Traits(tool_format="prompted") if refuses_tools and traits.tool_format != "prompted" else None
+def _identity(target: Target) -> tuple[str, str]:
+    return target.provider.base_url, target.name
 
 
-def _quirks_shown(error: ProviderError) -> set[Quirk]:
-    return {quirk for quirk, field in _COMPLAINTS.items() if error.status == 400 and field in str(error)}
+def _again(error: ProviderError) -> ProviderError:
+    """A copy without the traceback, whose frames hold a whole request."""
+    return ProviderError(str(error), error.status, error.retry_after_s)
+
+
+def _storable(answer: Answered) -> Answered:
+    """A lone surrogate anywhere would keep the answer out of the log."""
+    calls = tuple(ToolCall(scrub(call.id), scrub(call.name), scrub(call.arguments)) for call in answer.calls)
+    return structs.replace(answer, calls=calls, opaque=answer.opaque and parse_json(json.dumps(answer.opaque)))
 
 
 def _explain(target: Target, error: ProviderError) -> str:
-    status = f" (HTTP {error.status})" if error.status and not isinstance(error, Overflow) else ""
-    advice = " Check the key with `hermesd doctor`." if error.status in (401, 403) else ""
-    return f"{target.name} failed{status}: {str(error).rstrip('.')}.{advice}"
+    status = f" (HTTP {error.status})" if error.status and error.status != 400 else ""
+    return f"{target.name} failed{status}: {str(error).rstrip('.')}. {_ADVICE.get(error.status or 0, '')}".rstrip()
 
 
 class _Unwatched:
     def __init__(self, build: Callable[[Traits], Request]) -> None:
         self._build = build
+        self._last: Request | None = None
+        self._window: int | None = None
 
     async def request(self, target: Target, traits: Traits, overflowed: bool) -> Request:
-        return self._build(traits)
+        window = traits.context_window or ASSUMED_WINDOW
+        if self._window:
+            window = min(window, self._window // 2 if overflowed else self._window)
+        request = self._build(structs.replace(traits, context_window=window))
+        while overflowed and request == self._last:
+            if (window := window // 2) < 500:
+                raise ProviderError("the request is too long for its context window", 400)
+            request = self._build(structs.replace(traits, context_window=window))
+        self._last, self._window = request, window
+        return request
 
     def stream(self, event: TextStreamed) -> None:
         pass

@@ -1,5 +1,7 @@
 """From config and one connection's environment to the models that can be called. May block on the keyring."""
 
+import importlib.util
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from msgspec import Struct, structs
 from hermesd.core.config import Config, ProviderConfig, Traits
 from hermesd.core.errors import HermesError, InvalidInput, NoModel
 from hermesd.providers.keys import keys_path, stored_key
-from hermesd.providers.presets import Provider, presets, provider_named
+from hermesd.providers.presets import EMBEDDED, Provider, key_env, presets, provider_named
 
 
 class Target(Struct, frozen=True):
@@ -39,18 +41,31 @@ def fill(*sources: Traits) -> Traits:
     return Traits(*(next((x for s in sources if (x := getattr(s, name)) is not None), None) for name in fields))
 
 
+def embedded_path(home: Path, model: str) -> Path:
+    return home / "models" / os.path.expanduser(model)
+
+
+def can_embed() -> bool:
+    importlib.invalidate_caches()  # `setup` may have installed it since the daemon started.
+    return importlib.util.find_spec("xllamacpp") is not None
+
+
 def target_named(name: str, config: Config, env: Mapping[str, str], home: Path, key: str = "") -> Target:
     """A key given here is used in place of any other."""
     provider_name, _, model = name.partition("/")
     if not model:
         raise InvalidInput(f"The model {name!r} must be written as provider/model, such as ollama/{name or 'qwen3'}.")
     provider = provider_named(provider_name, config, env)
+    if provider_name == EMBEDDED and not os.path.isfile(path := embedded_path(home, model)):
+        raise NoModel(f"There is no model file {path}. Run `hermesd setup` to download one.")
+    if provider_name == EMBEDDED and not can_embed():
+        raise NoModel("The embedded model needs the package xllamacpp. Run `hermesd setup` to install it.")
     found = [*(env.get(variable, "").strip() for variable in provider.key_env), stored_key(home, provider_name)]
     keys = (key,) if key else tuple(dict.fromkeys(filter(None, found)))
     if not keys and provider.key_env and not provider.key_optional:
         raise NoModel(
             f"{name} needs a key. Run `hermesd setup`, or set {' or '.join(provider.key_env)}. "
-            f"Looked in the editor's environment and in {keys_path(home)}."
+            f"Looked in the editor's environment, and in {keys_path(home)} and the keyring that it refers to."
         )
     if not all(key.isascii() and key.isprintable() for key in keys):
         raise NoModel(f"The key for {provider_name} holds characters that no key has. Copy it again.")
@@ -64,7 +79,7 @@ def lineup(config: Config, env: Mapping[str, str], home: Path, chosen: str | Non
     offered = {
         name: preset
         for name, preset in presets().items()
-        if preset.model and any(env.get(v, "").strip() for v in provider_named(name, config, env).key_env)
+        if preset.model and any(env.get(variable, "").strip() for variable in key_env(name, config))
     }
     default = env.get("HERMESD_MODEL") or config.model.main
     small = None
@@ -72,7 +87,7 @@ def lineup(config: Config, env: Mapping[str, str], home: Path, chosen: str | Non
         name, preset = next(iter(offered.items()))
         default, small = f"{name}/{preset.model}", preset.small_model and f"{name}/{preset.small_model}"
     if not (main := chosen or default):
-        variables = ", ".join(preset.key_env[0] for preset in presets().values() if preset.model)
+        variables = ", ".join(p.key_env[0] for p in presets().values() if p.model and p.key_env)
         raise NoModel(
             f"No model is set up. Run `hermesd setup`, or set one of {variables}. Looked for model.main in "
             f"{home / 'config.toml'}, and for those and HERMESD_MODEL in the editor's environment."
@@ -89,6 +104,7 @@ def lineup(config: Config, env: Mapping[str, str], home: Path, chosen: str | Non
     if not chain:
         raise failures[main]
     listed = [f"{name}/{model}" for name, own in config.providers.items() for model in own.models]
+    offered |= {name: p for name, p in presets().items() if any(model.startswith(f"{name}/") for model in usable)}
     listed += [f"{name}/{model}" for name, p in offered.items() for model in (p.model, p.small_model) if model]
     choices = tuple(dict.fromkeys((default or main, main, *usable, *listed)))
     return Lineup(chain, usable.get(auxiliary, chain[0]), choices, tuple(map(str, failures.values())))

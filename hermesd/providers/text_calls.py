@@ -3,7 +3,9 @@
 import ast
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,14 +14,17 @@ from msgspec import Struct, structs
 from hermesd.core.config import ToolFormat
 from hermesd.core.entries import Answered, CallEnded, Message, Prompted, Text, ToolCall
 from hermesd.core.text import parse_json, scrub
+from hermesd.providers import exchange
 from hermesd.providers.exchange import Json, Request, ToolSpec
 
 Tools = Mapping[str, ToolSpec]
 Found = Iterator[tuple[str, Any]]
 
+MAX_CHARS = 1_000_000  # of all the calls in one reply
+MAX_CALLS = 64
 _CALL_KEYS = {"name", "arguments", "parameters", "id", "type"}
 _FAMILIES: dict[str, ToolFormat] = {
-    "hermes|qwen|qwq|smollm": "hermes",
+    "hermes(?!d)|qwen|qwq|smollm": "hermes",
     "deepseek": "deepseek",
     "glm": "glm",
     "kimi": "kimi",
@@ -38,16 +43,25 @@ def format_of(model: str) -> ToolFormat:
     return next((name for pattern, name in _FAMILIES.items() if re.search(pattern, model, re.IGNORECASE)), "native")
 
 
+def bare_starts(tool_format: ToolFormat, tools: Tools) -> tuple[str, ...]:
+    """How a reply starts, blanks aside, if it is calls without a marker."""
+    forms = ('{"name":"%s"', '[{"name":"%s"', *(["[%s("] if tool_format == "llama" else []))
+    return '{"arguments"', '{"parameters"', '{"type":"function"', *(form % name for form in forms for name in tools)
+
+
 def parse(read: Callable[[str, Tools], Found], text: str, tools: Tools) -> list[ToolCall]:
-    """The calls that make up the whole text; none if any of it is something else."""
+    """The calls that make up the whole text; none if any of it is something else, or is over a limit."""
     try:
-        found = list(read(text.strip(), tools))
-        if not all(isinstance(name, str) and isinstance(arguments, dict) for name, arguments in found):
+        found = list(islice(read(text.strip(), tools), MAX_CALLS + 1)) if len(text) <= MAX_CHARS else []
+        if len(found) > MAX_CALLS or not all(
+            isinstance(name, str) and isinstance(arguments, dict) and not exchange.is_too_deep(arguments)
+            for name, arguments in found
+        ):
             return []
         return [
             ToolCall("", scrub(name), scrub(json.dumps(arguments, ensure_ascii=False))) for name, arguments in found
         ]
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
         return []
 
 
@@ -85,11 +99,11 @@ def _json_run(text: str, before: str, after: str) -> Found:
 
 def _typed(tools: Tools, name: str, pairs: Iterator[tuple[str, str]]) -> Json:
     """Tagged values are all text. The schema says which of them are meant as something else."""
-    properties = tools[name].parameters["properties"] if name in tools else {}
+    properties = tools[name].parameters.get("properties", {}) if name in tools else {}
     arguments: Json = {}
     for key, value in pairs:
         arguments[key] = value
-        if properties.get(key, {}).get("type") != "string":
+        if not _takes_text(properties.get(key)):
             try:
                 arguments[key] = parse_json({"True": "true", "False": "false"}.get(value.strip(), value))
             except ValueError:
@@ -97,18 +111,29 @@ def _typed(tools: Tools, name: str, pairs: Iterator[tuple[str, str]]) -> Json:
     return arguments
 
 
+def _takes_text(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    return "string" in str(schema.get("type")) or any(map(_takes_text, schema.get("anyOf", ())))
+
+
 def read_bare(text: str, tools: Tools) -> Found:
     """A reply that is nothing but calls. With no marker to go by, only a listed tool counts."""
     text = text.removeprefix("<|python_tag|>").removeprefix("<|python_start|>").removesuffix("<|python_end|>").strip()
-    found = list(_pythonic(text) if re.match(r"\[\s*\w+\(", text) else _json_run(text, "", ";?"))
+    found = list(_pythonic(text) if re.match(r"\[\s*\w+\(|\w+\.call\(", text) else _json_run(text, "", ";?"))
     if not all(name in tools for name, _ in found):
         raise ValueError("not a call")
     yield from found
 
 
 def _pythonic(text: str) -> Found:
-    for call in getattr(ast.parse(text, mode="eval").body, "elts", [None]):
+    """`[f(a=1), g()]`, or `f.call(a=1)`. The text is only parsed, and each value must be a literal."""
+    with warnings.catch_warnings(action="ignore"):  # of escapes such as \d
+        body = ast.parse(re.sub(r"^(\w+)\.call\(", r"\1(", text), mode="eval").body
+    for call in body.elts if isinstance(body, ast.List) else [body]:
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)) or call.args:
+            raise ValueError("not a call")
+        if not all(keyword.arg for keyword in call.keywords):
             raise ValueError("not a call")
         yield call.func.id, {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
 
@@ -118,7 +143,7 @@ def _hermes(text: str, tools: Tools) -> Found:
         yield from _json_run(text, "<tool_call>", "</tool_call>|$")
         return
     for call in _each(r"(?:<tool_call>\s*)?<function=([\w.-]+)>(.*?)</function>\s*(?:</tool_call>)?", text):
-        pairs = _each(r"<parameter=([\w-]+)>\n?(.*?)\n?</parameter>", call[2].strip())
+        pairs = _each(r"<parameter=([\w-]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|$))", call[2].strip())
         yield call[1], _typed(tools, call[1], ((pair[1], pair[2]) for pair in pairs))
 
 
@@ -133,21 +158,22 @@ def _mistral(text: str, _: Tools) -> Found:
 
 
 def _deepseek(text: str, tools: Tools) -> Found:
+    dsml = "｜{1,2}DSML｜{1,2} ?"
     body = re.sub(
-        r"^<｜(tool▁calls▁begin｜|DSML｜ ?\w*calls)>|</?｜(tool▁calls▁end｜|DSML｜ ?\w*calls)>$", "", text
+        rf"^<(｜tool▁calls▁begin｜|{dsml}\w*calls)>|</?(｜tool▁calls▁end｜|{dsml}\w*calls)>$", "", text
     ).strip()
-    if not text.startswith("<｜DSML｜"):
+    if not re.match(f"<{dsml}", text):
         before = r"<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>([\w.-]+)\s*```(?:json)?|([\w.-]+)<｜tool▁sep｜>)"
-        yield from _json_run(body, before, r"(?:```)?\s*<｜tool▁call▁end｜>")
+        yield from _json_run(body, before, r"(?:```\s*)?<｜tool▁call▁end｜>")
         return
-    for call in _each(r'<｜DSML｜ ?invoke name="([\w.-]+)">(.*?)</｜DSML｜ ?invoke>', body):
-        pattern = r'<｜DSML｜ ?parameter name="([\w-]+)" string="(true|false)">(.*?)</｜DSML｜ ?parameter>'
+    for call in _each(rf'<{dsml}invoke name="([\w.-]+)">(.*?)</{dsml}invoke>', body):
+        pattern = rf'<{dsml}parameter name="([\w-]+)" string="(true|false)">(.*?)</{dsml}parameter>'
         yield call[1], {p[1]: p[3] if p[2] == "true" else parse_json(p[3]) for p in _each(pattern, call[2].strip())}
 
 
 def _glm(text: str, tools: Tools) -> Found:
-    for call in _each(r"<tool_call>\s*([\w.-]+)(.*?)</tool_call>", text):
-        pairs = _each(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", call[2].strip())
+    for call in _each(r"<tool_call>\s*([\w.-]++)(.*?)</tool_call>", text):
+        pairs = _each(r"<arg_key>([^<]*)</arg_key>\s*<arg_value>(.*?)</arg_value>", call[2].strip())
         yield call[1], _typed(tools, call[1], ((pair[1].strip(), pair[2]) for pair in pairs))
 
 
@@ -157,21 +183,25 @@ def _kimi(text: str, _: Tools) -> Found:
     return _json_run(body, before, r"<\|tool_call_end\|>")
 
 
-_HERMES = Dialect(("<tool_call>", "<function="), r"\s*[{\[<]|[\w.-]+>", _hermes)
+_HERMES = Dialect(("<tool_call>", "<function="), r"\s*(?:[{\[]|<function=)|[\w.-]+>\s*<", _hermes)
 DIALECTS: dict[ToolFormat, Dialect] = {
     "hermes": _HERMES,
     "prompted": _HERMES,
-    "llama": Dialect(("<|python_tag|>", "<|python_start|>", "<function="), r"\s*[{\[]|[\w.-]+>", _llama),
+    "llama": Dialect(
+        ("<|python_tag|>", "<|python_start|>", "<function="), r"\s*([{\[]|\w+\.call\()|[\w.-]+>\s*{", _llama
+    ),
     "mistral": Dialect(("[TOOL_CALLS]",), r"\s*[\w.-]*[{\[]", _mistral),
-    "deepseek": Dialect(("<｜tool▁calls▁begin｜>", "<｜DSML｜"), r"\s*<|[ \w]+>", _deepseek),
-    "glm": Dialect(("<tool_call>",), r"\s*[\w.-]+\s*<", _glm),
+    "deepseek": Dialect(
+        ("<｜tool▁calls▁begin｜>", "<｜DSML｜", "<｜｜DSML｜｜"), r"\s*<| ?\w*calls>| ?invoke n", _deepseek
+    ),
+    "glm": Dialect(("<tool_call>",), r"\s*\w[\w.-]*\s*<", _glm),
     "kimi": Dialect(("<|tool_calls_section_begin|>", "<|tool_call_begin|>"), r"\s*(<|[\w.-]+:)", _kimi),
 }
 
 
-def spelled_out(request: Request) -> Request:
-    """The same request for a server that knows nothing of tools: they, the calls and the results become text."""
-    if not request.tools:
+def suited(request: Request, tool_format: ToolFormat | None) -> Request:
+    """For a server that knows nothing of tools, they, the calls and the results become text."""
+    if tool_format != "prompted" or not request.tools:
         return request
     listing = "\n".join(msgspec.json.encode(tool).decode() for tool in request.tools)
     system = (
@@ -182,11 +212,12 @@ def spelled_out(request: Request) -> Request:
     for message in request.messages:
         if isinstance(message, Answered):
             calls = [
-                f'<tool_call>\n{{"name": "{c.name}", "arguments": {c.arguments}}}\n</tool_call>' for c in message.calls
+                f'<tool_call>\n{{"name": "{c.name}", "arguments": {exchange.sendable(c)}}}\n</tool_call>'
+                for c in message.calls
             ]
-            messages.append(Answered("\n".join(filter(None, (message.text, *calls)))))
+            messages.append(Answered("\n".join(filter(None, (message.text.rstrip(), *calls)))))
         elif isinstance(message, CallEnded):
             messages.append(Prompted((Text(f"<tool_response>\n{message.text}\n</tool_response>"), *message.images)))
         else:
             messages.append(message)
-    return structs.replace(request, system=system, messages=messages, tools=())
+    return structs.replace(request, system=system, messages=exchange.alternating(messages), tools=())
