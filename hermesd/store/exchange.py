@@ -2,15 +2,18 @@
 
 import codecs
 import os
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from anyio import to_thread
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from hermesd.core.entries import Answered, Configured, Edited, Entry, Noted, Prompted, Text
+from hermesd.core.entries import Answered, Configured, Edited, Entry, Isolated, Noted, Prompted, Text
 from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.text import one_line, parse_json
 from hermesd.store import edits, sessions
@@ -20,9 +23,14 @@ from hermesd.store.sessions import SessionInfo
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
+class _Part(Struct):
+    type: str
+    text: str = ""
+
+
 class _Message(Struct):
     role: str
-    content: str | list[Text] | None
+    content: str | list[_Part] | None
     timestamp: str
 
 
@@ -34,7 +42,7 @@ class _Logged(Struct):
 class Exported(Struct, omit_defaults=True):
     """`messages` is for other programs. `log` and `blobs` are the whole session, and win where they are present."""
 
-    id: Annotated[str, Meta(min_length=1)]
+    id: Annotated[str, Meta(min_length=1, max_length=200)]
     cwd: str
     messages: list[_Message]
     title: str | None = None
@@ -75,38 +83,53 @@ async def import_file(database: Database, path: Path, name: str) -> tuple[list[s
 
 
 def _read(path: Path, name: str) -> list[tuple[str, list[Statement]]]:
-    found = []
+    found: dict[str, tuple[int, list[Statement]]] = {}
+    number = 1
     try:
-        with path.open("rb") as file:
-            encoding = _MARKS.get(file.read(2), "utf-8")
-        with path.open(encoding=encoding) as lines:
-            for number, marked in enumerate(lines, 1):
-                # Joining files leaves a byte order mark at the start of each.
-                if line := marked.removeprefix("\ufeff").strip():
-                    try:
-                        session = msgspec.convert(parse_json(line), Exported)
-                        found.append((session.id, _statements(session)))
-                    except (ValueError, msgspec.ValidationError) as error:
-                        raise InvalidInput(
-                            f"{name}, line {number}: {error}. Each line must be one session as a JSON object. "
-                            "Nothing was imported."
-                        ) from None
+        for number, text in _records(path):
+            value = parse_json(text)
+            for session in (msgspec.convert(x, Exported) for x in (value if isinstance(value, list) else [value])):
+                statements = _statements(session)
+                earlier, same = found.setdefault(session.id, (number, statements))
+                if same[1:] != statements[1:]:
+                    raise ValueError(f"line {earlier} has another session with the id {session.id!r}")
     except UnicodeError:
         raise InvalidInput(f"{name} is not UTF-8 or UTF-16 text. Save it as UTF-8. Nothing was imported.") from None
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InvalidInput(
+            f"{name}, line {number}: {error}. Each line must be one session as a JSON object. Nothing was imported."
+        ) from None
     except OSError as error:
         raise InvalidInput(f"Cannot read {name}: {error.strerror}.") from None
-    return found
+    return [(session, statements) for session, (_, statements) in found.items()]
+
+
+def _records(path: Path) -> Iterator[tuple[int, str]]:
+    """Each JSON text with its line number. One that `jq` has spread over lines ends at a bracket in column one."""
+    with path.open("rb") as file:
+        encoding = _MARKS.get(file.read(2), "utf-8")
+    with path.open(encoding=encoding) as file:
+        # Joining files leaves a byte order mark at the start of each.
+        lines = enumerate((line.removeprefix("\ufeff").rstrip() for line in file), 1)
+        for number, line in lines:
+            if closing := {"{": "}", "[": "]"}.get(line):
+                inside = takewhile(closing.__ne__, (text for _, text in lines))
+                yield number, "\n".join([line, *inside, closing])
+            elif line:
+                yield number, line
 
 
 def _statements(session: Exported) -> list[Statement]:
+    if not session.id.isprintable() or session.id != session.id.strip():
+        raise ValueError(f"the id {session.id!r} has control characters, or blanks around it")
     if not os.path.isabs(session.cwd):
         raise ValueError(f"cwd must be an absolute path, not {session.cwd!r}")
-    log = [(row.at, _without_mode(row.entry)) for row in session.log] or list(map(_entry, session.messages))
+    log = [(row.at, _tamed(row.entry, session.cwd)) for row in session.log] or list(map(_entry, session.messages))
     for at, _ in log:
         if not 0 <= at < 2**37:
             raise ValueError(f"the time {at} is out of range")
     first = next((entry.text for _, entry in log if isinstance(entry, Prompted)), "")
-    title = session.title or one_line(first, 60) or "Imported session"
+    title = one_line(session.title or "", 200) or one_line(first, 60) or "Imported session"
     updated_at = max((at for at, _ in log), default=datetime.now(UTC).timestamp())
     return [
         sessions.saving(SessionInfo(session.id, os.path.realpath(session.cwd), (), title, updated_at)),
@@ -115,19 +138,25 @@ def _statements(session: Exported) -> list[Statement]:
     ]
 
 
-def _without_mode(entry: Entry) -> Entry:
-    """A file from elsewhere must not widen what runs unasked."""
-    return msgspec.structs.replace(entry, mode=None) if isinstance(entry, Configured) else entry
+def _tamed(entry: Entry, cwd: str) -> Entry:
+    """A file from elsewhere must not widen what runs unasked, or where the session and its /undo write."""
+    if isinstance(entry, Configured):
+        return replace(entry, mode=None, tools={name: on for name, on in entry.tools.items() if not on})
+    if isinstance(entry, Edited):
+        paths = {file: Path(os.path.normpath(file.path)) for file in entry.files}
+        inside = (file for file in entry.files if paths[file].is_relative_to(cwd) and ".git" not in paths[file].parts)
+        return replace(entry, files=tuple(inside))
+    return Isolated() if isinstance(entry, Isolated) else entry
 
 
 def _entry(message: _Message) -> tuple[float, Entry]:
     try:
-        moment = datetime.fromisoformat(message.timestamp.strip())
+        moment = datetime.fromisoformat(message.timestamp.strip().upper())
     except ValueError:
         raise ValueError(f"the timestamp {message.timestamp!r} is not ISO 8601, as in 2026-01-31T09:30:00Z") from None
     at = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    content: Any = message.content or ""
-    text = content if isinstance(content, str) else "\n".join(part.text for part in content)
+    content = message.content or ""
+    text = content if isinstance(content, str) else "\n".join(part.text or f"[{part.type}]" for part in content)
     match message.role.strip().lower():
         case "user":
             return at, Prompted((Text(text),))

@@ -91,6 +91,7 @@ class Screen:
             erase_when_done=True,
             color_depth=ColorDepth.MONOCHROME if painter.colourless else None,
             output=output,
+            before_render=lambda _: self.print_finished(),
         )
 
     def run(self) -> Step:
@@ -134,7 +135,7 @@ class Screen:
             self._watched = None
         if self._talk.question is not asked:
             self._drafting, self._hint = bool(self._buffer.text), ""
-            self._draw()  # A question is on the screen before a key can answer it.
+            self.print_finished()  # A question is on the screen before a key can answer it.
         self._frame = self._frame or loop.call_later(_FRAME_S, self._draw)
 
     def _draw(self) -> None:
@@ -144,7 +145,6 @@ class Screen:
         if self._talk.returned:
             text = "\n".join(filter(None, [*self._talk.returned, self._buffer.text]))
             self._buffer.document, self._talk.returned, self._drafting = Document(text), [], True
-        self.print_finished()
         self._app.invalidate()
 
     def _typed(self, buffer: Buffer) -> None:
