@@ -27,6 +27,8 @@ class Runs(Struct, frozen=True):
     command: str
     cwd: Path
     analysis: Analysis
+    sandboxed: bool = False
+    place: str = ""  # where it runs, if not on this machine
 
 
 class Acts(Struct, frozen=True):
@@ -36,6 +38,7 @@ class Acts(Struct, frozen=True):
     danger: str | None = None
     needs: tuple[Grant, ...] = ()  # with all of these it runs unasked
     only_looks: bool = False  # plan mode then asks, where it would refuse
+    sandboxed: bool = False
 
 
 class Learns(Struct, frozen=True):
@@ -74,29 +77,35 @@ def judge(effect: Effect, mode: Mode, territory: Territory, grants: Collection[G
             granted = mode == "accept-edits" or EDITS in grants
             return _protection(paths, territory) or (_RUN if granted else Verdict("ask", offer=(EDITS,)))
         case Runs():
-            return _judge_command(effect.analysis, mode, grants)
+            return _judge_command(effect, mode, grants)
         case Acts(_, danger, needs, only_looks):
             if mode == "plan" and not only_looks:
                 return _PLANNING
             if danger:
                 return Verdict("ask", f"Dangerous: {danger}.")
             missing = tuple(grant for grant in needs if grant not in grants)
-            return _RUN if mode == "auto" or (needs and not missing) else Verdict("ask", offer=missing)
+            unasked = mode == "auto" or effect.sandboxed or (needs and not missing)
+            return _RUN if unasked else Verdict("ask", offer=missing)
 
 
-def _judge_command(analysis: Analysis, mode: Mode, grants: Collection[Grant]) -> Verdict:
+def _judge_command(effect: Runs, mode: Mode, grants: Collection[Grant]) -> Verdict:
+    analysis = effect.analysis
     if mode == "plan" and not analysis.read_only:
         return _PLANNING
     if analysis.danger:
         return Verdict("ask", f"Dangerous: {analysis.danger}.")
     if mode == "auto":
         return _RUN
-    if analysis.protected:
-        return Verdict("ask", f"This always asks: {analysis.protected}.")
-    if analysis.read_only:
+    # The sandbox guards every protected path but the workspace's own secrets, which a project's tests may need.
+    if protected := analysis.secret if effect.sandboxed else analysis.protected:
+        return Verdict("ask", f"This always asks: {protected}.")
+    if analysis.read_only or effect.sandboxed:
         return _RUN
-    missing = tuple(grant for subject in analysis.subjects if (grant := Grant("command", subject)) not in grants)
-    return Verdict("ask", offer=missing) if missing or not analysis.subjects else _RUN
+    needs = [
+        Grant("command", f"{subject} ({effect.place})" if effect.place else subject) for subject in analysis.subjects
+    ]
+    missing = tuple(grant for grant in needs if grant not in grants)
+    return Verdict("ask", offer=missing) if missing or not needs else _RUN
 
 
 def _protection(paths: tuple[Path, ...], territory: Territory) -> Verdict | None:

@@ -1,11 +1,14 @@
 """The paths that always ask, outside auto mode."""
 
+import contextlib
 import fnmatch
 import os
 import re
 from pathlib import Path
 
 from msgspec import Struct
+
+from hermesd.core.suspicion import SECRET
 
 SECRET_FILES = (
     ".env", ".env.*", "*.env", ".envrc", "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "id_rsa",
@@ -15,6 +18,7 @@ SECRET_FILES = (
 SECRET_FOLDERS = (".ssh", ".aws", ".gnupg", ".kube")
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 _SECRET_NAME = re.compile("|".join(map(fnmatch.translate, SECRET_FILES)), re.IGNORECASE)
+_IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 _MAX_WALKED_FILES = 50_000
 
 
@@ -29,6 +33,11 @@ def _is_secret_name(name: str) -> bool:
 class Territory(Struct, frozen=True):
     roots: tuple[Path, ...]  # real paths: the session's cwd, then its additional directories
     state: Path
+
+    @property
+    def all_state(self) -> Path:
+        """The folder that holds the state of every profile."""
+        return self.state.parent.parent if self.state.parent.name == "profiles" else self.state
 
     def root_of(self, path: Path) -> Path:
         real = Path(os.path.realpath(path))
@@ -49,17 +58,40 @@ class Territory(Struct, frozen=True):
     def _is_state(self, real: Path) -> bool:
         """A session's own worktree lies in the state directory, but is workspace."""
         own = [root for root in self.roots if root.is_relative_to(self.state / "worktrees")]
-        return real.is_relative_to(self.state) and not any(real.is_relative_to(root) for root in own)
+        return real.is_relative_to(self.all_state) and not any(real.is_relative_to(root) for root in own)
 
     def hides_protected(self, folder: Path, *, hidden: bool) -> bool:
         """Whether reading everything below a folder could show a secret. True where there is too much to tell."""
-        if self.state.is_relative_to(os.path.realpath(folder)) or self.protection(folder):
+        if self.all_state.is_relative_to(os.path.realpath(folder)) or self.protection(folder):
             return True
-        room = _MAX_WALKED_FILES
-        for _, folders, names in os.walk(folder):
-            folders[:] = [name for name in folders if name != ".git" and (hidden or not name.startswith("."))]
+        room, unhidden = _MAX_WALKED_FILES, [] if hidden else [p for up in folder.parents for p in _unignored(up)]
+
+        def is_shown(name: str) -> bool:
+            return hidden or not name.startswith(".") or any(fnmatch.fnmatch(name, pattern) for pattern in unhidden)
+
+        for top, folders, names in os.walk(folder):
+            if not hidden and not set(names).isdisjoint(_IGNORE_FILES):
+                unhidden += _unignored(Path(top))
+            if ".git" in folders and is_shown(".git") and SECRET.search(_start_of(Path(top, ".git", "config"))):
+                return True
+            folders[:] = [name for name in folders if name != ".git" and is_shown(name)]
             room -= len(names) + 1
-            shown = [name for name in names if hidden or not name.startswith(".")]
-            if room < 0 or any(map(_is_secret_name, shown)) or not set(folders).isdisjoint(SECRET_FOLDERS):
+            if room < 0 or any(_is_secret_name(name) and is_shown(name) for name in names):
+                return True
+            if not set(folders).isdisjoint(SECRET_FOLDERS):
                 return True
         return False
+
+
+def _unignored(folder: Path) -> list[str]:
+    """Ripgrep searches a hidden file that an ignore file brings back with `!`."""
+    lines = [line.strip() for name in _IGNORE_FILES for line in _start_of(folder / name).splitlines()]
+    return [re.sub(r"\{.*\}|\\", "*", Path(line[1:]).name) for line in lines if line.startswith("!")]
+
+
+def _start_of(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open(errors="replace") as file:
+                return file.read(100_000)
+    return ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from hermesd.policy.shell import Segment
 
@@ -11,7 +12,7 @@ PATHLESS = frozenset({"echo", "pwd", "true", "false", "whoami", "uname", "basena
 # For each program, the short and the long options that would write, run something or read a list of files.
 _FORBIDDEN: dict[str, tuple[str, tuple[str, ...]]] = {
     **dict.fromkeys((*PATHLESS, "cat", "head", "nl", "cut", "stat", "cmp", "comm", "which", "cd"), ("", ())),
-    **dict.fromkeys(("realpath", "readlink", "tac", "df", "id", "tail"), ("", ())),
+    **dict.fromkeys(("realpath", "readlink", "tac", "df", "id", "tail", "nproc", "od", "paste"), ("", ())),
     **dict.fromkeys(("sha256sum", "sha1sum", "md5sum"), ("c", ("check",))),
     "ls": ("L", ("dereference",)),
     "wc": ("", ("files0-from",)),
@@ -31,12 +32,23 @@ _GIT_READS = frozenset({
 })  # fmt: skip
 _GIT_FORBIDDEN = (
     "O",
-    ("output", "ext-diff", "textconv", "open-files-in-pager", "no-index", "untracked", "show-signature", "help"),
+    (
+        "output",
+        "ext-diff",
+        "textconv",
+        "open-files-in-pager",
+        "no-index",
+        "untracked",
+        "show-signature",
+        "help",
+        "alternate-refs",
+    ),
 )
 _GIT_LISTS = {
     "branch": {"-a", "-r", "-v", "-vv", "--all", "--list", "--show-current"},
     "tag": {"-l", "--list"},
     "remote": {"-v"},
+    "--version": set(),
 }
 
 
@@ -57,6 +69,10 @@ def is_read_only(segment: Segment) -> bool:
         return prints and not any(argument.startswith("-") for argument in arguments[2:])
     if program == "uniq":  # A second file would be written.
         return all(re.fullmatch("-[cdui]+", argument) for argument in arguments)
+    if program == "date":  # Any other operand sets the clock.
+        return all(argument == "-u" or argument.startswith("+") for argument in arguments)
+    if program == "command":
+        return arguments[:1] == ["-v"]
     if program == "cd":
         return len(arguments) == 1 and not arguments[0].startswith("-")
     return program in _FORBIDDEN and not has_option(arguments, *_FORBIDDEN[program])
@@ -64,7 +80,32 @@ def is_read_only(segment: Segment) -> bool:
 
 def reads_whole_folders(program: str, arguments: Sequence[str]) -> bool:
     """Whether it prints from files that it was not given by name, secret ones among them."""
-    return program in ("rg", "diff") or (program == "grep" and has_option(arguments, "r", ("recursive",)))
+    if program == "rg":
+        return not {"--files", "--version"} & set(arguments[:1])
+    return program == "diff" or (program == "grep" and has_option(arguments, "r", ("recursive",)))
+
+
+def pattern_position(program: str, arguments: Sequence[str]) -> int | None:
+    """Which argument of a search is surely no file, though it may look like one, as /api/ does."""
+    if program not in ("grep", "rg") or has_option(arguments, "ef", ("regexp", "file", "files")):
+        return None
+    for position, argument in enumerate(arguments):
+        if not argument.startswith("-"):
+            return position
+        if argument == "-" or (argument.startswith("--") and "=" not in argument):
+            break  # It is the pattern itself, or may take a file as its next word.
+    return None
+
+
+def names_target(program: str, arguments: Sequence[str]) -> bool:
+    """Whether a search surely has a path after its pattern. If not, it may read the current folder."""
+    valued = rf"--[^=]+|-\w*[ABCDm{'EMTdgjrt' if program == 'rg' else ''}]"
+    operands = [
+        argument
+        for before, argument in pairwise(["", *arguments])
+        if not argument.startswith("-") and not re.fullmatch(valued, before)
+    ]
+    return len(operands) > 1 + sum(has_option([argument], "ef") for argument in arguments)
 
 
 def has_option(arguments: Sequence[str], short: str, long: Sequence[str] = ()) -> bool:
@@ -85,4 +126,6 @@ def _git_reads(arguments: list[str]) -> bool:
         return set(rest) <= _GIT_LISTS[verb]
     if verb in ("stash", "worktree"):
         return rest == ["list"]
+    if any("%G" in argument for argument in rest):  # Checking a signature runs gpg.
+        return False
     return verb in _GIT_READS and not has_option(rest, *_GIT_FORBIDDEN)

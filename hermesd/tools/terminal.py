@@ -17,7 +17,7 @@ from hermesd.execution.process import Process
 from hermesd.policy.commands import analyse
 from hermesd.policy.danger import danger
 from hermesd.policy.gate import Acts, Effect, Reads, Runs
-from hermesd.policy.shell import MAX_COMMAND_CHARS
+from hermesd.policy.shell import MAX_COMMAND_BYTES
 from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
 from hermesd.workspace import git
 from hermesd.workspace.proposal import logged_diffs
@@ -34,7 +34,7 @@ class Terminal(Tool, frozen=True):
     Start servers and watchers with background, and follow them with process."""
 
     name = "terminal"
-    command: Annotated[str, Meta(min_length=1, max_length=MAX_COMMAND_CHARS)]
+    command: Annotated[str, Meta(min_length=1, max_length=MAX_COMMAND_BYTES)]
     background: bool = False
     timeout: Annotated[float, Meta(gt=0, description="Seconds; default 180")] = 180
     workdir: str | None = None
@@ -103,7 +103,7 @@ class ProcessTool(Tool, frozen=True):
             return Reads()
         # Input to a shell or an interpreter is as good as a command.
         description = f"Input for `{one_line(host.jobs.find(self.session_id).command, 200)}`:\n{self.data}"
-        return Acts(description, await to_thread.run_sync(danger, self.data[:MAX_COMMAND_CHARS]))
+        return Acts(description, await to_thread.run_sync(danger, self.data[:MAX_COMMAND_BYTES]))
 
     async def run(self, call: Call) -> Outcome:
         jobs = call.host.jobs
