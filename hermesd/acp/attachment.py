@@ -123,9 +123,8 @@ class Attachment:
         answer = msgspec.convert(await self._client.request("session/request_permission", params), _Answer)
         extra = (answer.meta and answer.meta.hermesd) or extensions.PermissionReplyMeta()
         accepted = None if extra.accepted_hunks is None else frozenset(extra.accepted_hunks)
-        return Reply(
-            answer.outcome.optionId if answer.outcome.outcome == "selected" else None, accepted, extra.feedback or ""
-        )
+        choice = answer.outcome.optionId if answer.outcome.outcome == "selected" else None
+        return Reply(choice, accepted, extra.feedback or "", extra.unattended)
 
     async def _question(self, question: Question) -> Reply:
         if self._client.abilities.forms:
@@ -207,6 +206,9 @@ class _Buffers:
         except (RequestError, Disconnected):
             return None  # Editors refuse files that are new, or outside their project.
         return reply["content"] if isinstance(reply, dict) and isinstance(reply.get("content"), str) else None
+
+    def can_read(self) -> bool:
+        return self._client.abilities.read_files
 
     def can_write(self, path: Path) -> bool:
         return self._client.abilities.write_files and self._client.wire.can_answer

@@ -1,9 +1,11 @@
 """The shapes of our extensions to ACP. protocol/extensions.schema.json is generated from them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+
+_Time = Annotated[str, Meta(description="ISO 8601")]
 
 
 class Shape(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -40,6 +42,7 @@ class PermissionReplyMeta(Shape, frozen=True):
 
     accepted_hunks: Annotated[list[str] | None, Meta(description="With an allow option: only these land")] = None
     feedback: Annotated[str | None, Meta(description="Passed to the model, with any option")] = None
+    unattended: Annotated[bool, Meta(description="A program answered, so nothing is learned from it")] = False
 
 
 class SessionMeta(Shape, frozen=True):
@@ -56,11 +59,85 @@ class TurnNotification(Shape, frozen=True):
     running: bool
 
 
-SHAPES: list[type[Shape]] = [AgentCapabilities, PermissionMeta, PermissionReplyMeta, SessionMeta, TurnNotification]
+class SteerRequest(Shape, frozen=True):
+    """`_hermesd/steer`: a message that joins the running turn after its current tools."""
+
+    session_id: str
+    prompt: Annotated[list[dict[str, Any]], Meta(min_length=1, description="ACP content blocks")]
+
+
+class SteerResponse(Shape, frozen=True):
+    queued: Annotated[bool, Meta(description="False if no turn is running; send the message as a prompt")]
+
+
+class SearchRequest(Shape, frozen=True):
+    """`_hermesd/search`: messages of past sessions, best first."""
+
+    query: str
+    cwd: str
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 10
+    scope: Literal["project", "all"] = "project"
+
+
+class Hit(Shape, frozen=True):
+    session_id: str
+    index: Annotated[int, Meta(description="Counts the session's user and assistant messages from 0")]
+    text: Annotated[str, Meta(description="The message, or an excerpt of a long one")]
+    role: str
+    at: _Time
+    title: str
+    cwd: str
+
+
+class SearchResponse(Shape, frozen=True):
+    hits: list[Hit]
+
+
+class LearnedRequest(Shape, frozen=True):
+    """`_hermesd/learned`: what was learned in that project or for all, newest first."""
+
+    cwd: str
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class LearnedChange(Shape, frozen=True):
+    id: int
+    at: _Time
+    kind: Literal["memory", "user", "skill"]
+    scope: Literal["project", "global"]
+    summary: str
+    path: str
+    diff: Annotated[str, Meta(description="A unified diff")]
+    source: str
+    state: Literal["applied", "suggested", "reverted"]
+    session_id: str | None = None
+    evidence: Annotated[str | None, Meta(description="What it was learned from")] = None
+
+
+class LearnedResponse(Shape, frozen=True):
+    changes: list[LearnedChange]
+
+
+class ChangeRequest(Shape, frozen=True):
+    """`_hermesd/revert` takes a change back or dismisses a suggestion; `_hermesd/accept` applies it. Both answer {}."""
+
+    id: int
+
+
+class RollbackRequest(Shape, frozen=True):
+    """`_hermesd/rollback`: reverts all that `_hermesd/learned` lists from that time on."""
+
+    cwd: str
+    to: _Time
+
+
+class RollbackResponse(Shape, frozen=True):
+    reverted: list[int]
+    stuck: Annotated[list[str], Meta(description="Why each of the others could not be reverted")]
 
 
 def schema() -> dict[str, Any]:
-    _, definitions = msgspec.json.schema_components(SHAPES)
+    _, definitions = msgspec.json.schema_components(Shape.__subclasses__())
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "hermesd's ACP extensions",

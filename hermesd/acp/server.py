@@ -6,7 +6,6 @@ import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ from acp import RequestError, schema
 from acp.connection import Connection
 
 from hermesd import __version__
-from hermesd.acp import admin, extensions
+from hermesd.acp import admin, extensions, methods
 from hermesd.acp.attachment import Attachment, Client
 from hermesd.acp.content import parts_of
 from hermesd.acp.updates import Abilities
@@ -58,6 +57,7 @@ class _Server:
             "session/close": (schema.CloseSessionRequest, self._close),
             "session/delete": (schema.DeleteSessionRequest, self._delete),
             "session/prompt": (schema.PromptRequest, self._prompt),
+            "_hermesd/steer": (schema.PromptRequest, self._steer),
             "session/cancel": (schema.CancelNotification, self._cancel),
             "session/set_mode": (schema.SetSessionModeRequest, self._set_mode),
             "session/set_config_option": (schema.SetSessionConfigOptionSelectRequest, self._set_option),
@@ -80,7 +80,11 @@ class _Server:
             raise RequestError(-32602, "params must be an object.")
         try:
             if method in admin.METHODS:
-                return await admin.METHODS[method](self._directory, params or {})
+                return await admin.METHODS[method](self._directory, {**(params or {}), "peer": self._client.peer})
+            if method in methods.METHODS:
+                shape, serve_it = methods.METHODS[method]
+                result = await serve_it(self._directory.services, msgspec.convert(params or {}, shape))
+                return dict(msgspec.to_builtins(result))
             if method not in self._methods:
                 raise RequestError(-32601, f"hermesd has no method {method[:100]}.")
             model, handler = self._methods[method]
@@ -109,7 +113,9 @@ class _Server:
             terminal_output=bool(meta.get("terminal_output")),
             extensions="hermesd" in meta,
         )
-        ours = extensions.AgentCapabilities(hunks=True, methods=[], notifications=["_hermesd/turn"])
+        ours = extensions.AgentCapabilities(
+            hunks=True, methods=[*methods.METHODS, "_hermesd/steer"], notifications=["_hermesd/turn"]
+        )
         return {
             "protocolVersion": 1,
             "agentInfo": {"name": "hermesd", "title": "hermesd", "version": __version__},
@@ -156,7 +162,7 @@ class _Server:
         attachment = self._attached.get(session.id)
         if attachment is None or attachment.session is not session:
             attachment = self._attached[session.id] = Attachment(self._client, session)
-        session.mcp.attach(session.config, attachment.peer, Path(session.info.cwd), _servers(session, request))
+        session.mcp.attach(session.config, attachment.peer, session.folder, _servers(session, request))
         settings = await attachment.settings()
         try:
             await session.attach(attachment, self._client.wire.pace if replay else None)
@@ -207,6 +213,9 @@ class _Server:
                 attachment.session.cancel()
                 await attachment.session.idle()
             raise
+
+    async def _steer(self, request: schema.PromptRequest) -> Json:
+        return {"queued": (await self._attachment(request.session_id)).session.steer(parts_of(request.prompt))}
 
     async def _cancel(self, request: schema.CancelNotification) -> Json:
         with contextlib.suppress(NotFound):

@@ -110,7 +110,8 @@ class Updates:
         text = clip(event.text, _SHOWN_CHARS)
         verbatim = view.command or (event.ok and view.kind in ("read", "search"))
         fields = call_fields(call_id, view) | {"status": "completed" if event.ok else "failed"}
-        fields["content"] = call_content(event.diffs, [fenced(text) if verbatim and text else text])
+        images = [{"type": "content", "content": block_of(image)} for image in event.images]
+        fields["content"] = [*call_content(event.diffs, [fenced(text) if verbatim and text else text]), *images]
         if call_id in self._terminals:
             if event.exit_code is None:  # The last line says why it has none.
                 self._show_output(call_id, event.text.rpartition("\n")[2])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,6 +46,11 @@ async def run_calls(
     if any(_is_unknown(turn, request) for request in requests):
         await turn.unlisted_tools()
     steps = [_announce(turn, request, limit_chars, refusal) for request in requests]
+    await _run_all(turn, steps)
+    return steps
+
+
+async def _run_all(turn: Turn, steps: list[Step]) -> None:
     try:
         if len(steps) == 1:
             await _run(turn, steps[0])
@@ -55,7 +61,16 @@ async def run_calls(
             if step.ended is None:
                 with contextlib.suppress(StorageError):
                     await _end(turn, step, step.call.interrupted or _CANCELLED)
-    return steps
+
+
+async def run_own(turn: Turn, tool: Tool, limit_chars: int) -> CallEnded:
+    """A call that the harness makes. It passes the gate and shows in the editor like any other."""
+    request = ToolCall(f"{tool.name}-{secrets.token_hex(6)}", tool.name, "{}")
+    step = Step(request, Call(request.id, turn, limit_chars), tool.view(turn.cwd), tool)
+    turn.publish(CallStarted(request.id, step.view))
+    await _run_all(turn, [step])
+    assert step.ended
+    return step.ended
 
 
 def _is_unknown(turn: Turn, request: ToolCall) -> bool:

@@ -9,18 +9,21 @@ from functools import partial
 
 from msgspec import Struct, structs
 
-from hermesd.agent import context, loop, undo
+from hermesd import plugins
+from hermesd.agent import context, isolation, loop, undo
+from hermesd.agent import learning_commands as learning
 from hermesd.agent.compaction import THRESHOLD
 from hermesd.agent.session import Session
 from hermesd.agent.thinking import Thinker
 from hermesd.agent.turn import Turn
 from hermesd.core.config import EFFORTS, MODES
-from hermesd.core.entries import Answered, CallEnded, Commanded, Part, Prompted, Text
-from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.entries import Answered, CallEnded, Commanded, Configured, Part, Prompted, Resource, Text
+from hermesd.core.errors import HermesError, InvalidInput, StorageError, TurnFailed
 from hermesd.core.events import StopReason
 from hermesd.core.frontend import Frontend
 from hermesd.core.text import count, one_line
 from hermesd.store import grants, sessions
+from hermesd.tools import skills, toolsets
 
 
 class Command(Struct, frozen=True):
@@ -40,6 +43,9 @@ async def submit(session: Session, frontend: Frontend, parts: Sequence[Part]) ->
             return await loop.converse(turn, (*parts, *reply))
         await session.commit(Commanded(text, reply), skip=frontend)
         frontend.publish(Commanded("", reply))
+        if session.steering:
+            return await loop.converse(Turn(session, frontend), session.steering.pop(0))
+        session.steering = None
         return "end_turn"
 
     return await session.run(frontend, work)
@@ -50,7 +56,35 @@ def available(session: Session) -> dict[str, Command]:
     found = dict(COMMANDS)
     for name, description, hint in session.mcp.prompts():
         found.setdefault(name, Command(name, description, partial(_mcp_prompt, name), hint))
+    for skill in session.skills_on_offer():
+        found.setdefault(
+            skill.name, Command(skill.name, one_line(skill.description, 120), partial(_skill, skill.name), "task")
+        )
     return found
+
+
+async def _skill(name: str, turn: Turn, _: str) -> Sequence[Part]:
+    """As an attachment, so that a skill's text is never taken for the user's own words."""
+    return [Resource(f"skill:{name}", f"The user asks you to follow this skill.\n{await skills.load(turn, name)}")]
+
+
+async def _tools(turn: Turn, argument: str) -> str:
+    await turn.session.mcp.settled()
+    everything = turn.session.all_tools()
+    if argument:
+        switch, *names = argument.split()
+        if switch not in ("on", "off") or not names:
+            raise InvalidInput("Use `/tools on NAME` or `/tools off NAME`, with tools or toolsets.")
+        toolsets.check(names, everything, turn.config.tools)
+        await turn.commit(Configured(tools=dict.fromkeys(names, switch == "on")))
+    rows: dict[str, list[str]] = {}
+    for listing in filter(lambda listing: listing.toolset, everything):
+        name = listing.spec.name
+        rows.setdefault(listing.toolset, []).append(name if name in turn.tools.listings else f"{name} (off)")
+    rows |= {name: list(names) for name, names in turn.config.tools.sets.items()}
+    return "\n".join(
+        [*(f"- **{name}**: {one_line(', '.join(tools), 600)}" for name, tools in rows.items()), *plugins.faults]
+    )
 
 
 async def _mcp_prompt(name: str, turn: Turn, argument: str) -> Sequence[Part]:
@@ -65,12 +99,14 @@ async def _answer(turn: Turn, name: str, argument: str) -> str | Sequence[Part]:
     """What is no command goes to the model as it is: a prompt may well begin with /tmp."""
     if ":" in name:
         await turn.session.mcp.settled()
+    if name not in available(turn.session):
+        await turn.find_skills()
     if name not in (commands := available(turn.session)):
         near = difflib.get_close_matches(name, commands, n=1, cutoff=0.75)
         return f"There is no command /{name}. Did you mean `/{near[0]}`?" if near and not argument else ()
     try:
         return await commands[name].run(turn, argument)
-    except StorageError:
+    except (StorageError, TurnFailed):
         raise
     except HermesError as error:
         return str(error)
@@ -188,6 +224,13 @@ COMMANDS = {
         Command("usage", "Show tokens, cache hits and cost", _usage),
         Command("grants", "List what is always allowed in this project", _grants),
         Command("revoke", "End a grant", _revoke, "number | all"),
+        Command("worktree", "Work in a separate copy of the repository", isolation.command, "merge | leave | list"),
+        Command("learned", "Show what was learned, or take it back", learning.learned_, learning.LEARNED_HINT),
+        Command("memory", "Show or change what is remembered", learning.memory_, "add text | forget text"),
+        Command("skills", "List the skills", learning.skills_, "name"),
+        Command("reflect", "Draw lessons from this session now", learning.reflect),
+        Command("search", "Search past sessions", learning.search, "words"),
+        Command("tools", "Show the toolsets, or switch them for this session", _tools, "on name | off name"),
         Command("mcp", "Show the MCP servers", _mcp),
         Command("title", "Show or set the session's title", _title, "title"),
     )

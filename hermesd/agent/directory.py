@@ -42,7 +42,7 @@ class Directory:
     async def create(self, peer: Peer, cwd: str, directories: Sequence[str] = ()) -> Session:
         services = self.services
         info = SessionInfo(str(uuid.uuid4()), _folder(cwd), tuple(map(_folder, directories)), None, time.time())
-        session = Session(services, info, History(), await to_thread.run_sync(load_config, services.home))
+        session = await self._made(info, History())
         main = (await session.models(peer)).chain[0]
         await services.database.write(sessions.saving(info))
         if aside := services.database.set_aside:
@@ -56,6 +56,13 @@ class Directory:
     async def check_model(self, peer: Peer) -> None:
         home = self.services.home
         await to_thread.run_sync(lambda: lineup(load_config(home), peer.env, home))
+
+    async def wake(self, session_id: str) -> Session:
+        """For work on a session that nobody attaches to."""
+        async with self._lock(session_id):
+            session = self.live[session_id] = self.live.get(session_id) or await self._load(session_id)
+            session.used_at = time.monotonic()
+            return session
 
     async def open(self, session_id: str, cwd: str, directories: Sequence[str] = ()) -> Session:
         cwd, extra = _folder(cwd), tuple(map(_folder, directories))
@@ -71,6 +78,7 @@ class Directory:
                     f"The working directory is now {cwd}. Also in the workspace: {', '.join(extra) or 'nothing'}."
                 )
                 await session.commit(note, [sessions.saving(session.info)])
+                await to_thread.run_sync(session.settle)
             return session
 
     async def delete(self, session_id: str) -> None:
@@ -78,13 +86,16 @@ class Directory:
             await sessions.find(self.services.database, session_id)
             if session := self.live.pop(session_id, None):
                 await session.close()
+            await self.services.learner.stop(session_id)
             await sessions.delete(self.services.database, session_id)
+            await self.services.library.indexer.forget(session_id)
 
     async def put_away_idle(self, jobs_idle_s: float) -> None:
         """Background commands get longer, so that they survive the reload of an editor's window."""
         for session in list(self.live.values()):
             idle_s = jobs_idle_s if session.jobs.running or session.background else _GRACE_S
-            unused = not (session.busy or session.audience.frontends or self._lock(session.id).locked())
+            held = self.services.learner.holds(session.id) or self._lock(session.id).locked()
+            unused = not (session.busy or session.audience.frontends or held)
             if unused and time.monotonic() - session.used_at > idle_s and self.live.get(session.id) is session:
                 async with self._lock(session.id):
                     await self.live.pop(session.id).close()
@@ -95,12 +106,17 @@ class Directory:
     def _lock(self, session_id: str) -> asyncio.Lock:
         return self._locks.setdefault(session_id, asyncio.Lock())
 
+    async def _made(self, info: SessionInfo, history: History) -> Session:
+        session = Session(self.services, info, history, await to_thread.run_sync(load_config, self.services.home))
+        await to_thread.run_sync(session.settle)
+        return session
+
     async def _load(self, session_id: str) -> Session:
         services, history = self.services, History()
         info = await sessions.find(services.database, session_id)
         async for _, entry in sessions.read_log(services.database, session_id):
             history.append(entry)
-        session = Session(services, info, history, await to_thread.run_sync(load_config, services.home))
+        session = await self._made(info, history)
         for call in list(history.open_calls.values()):
             await session.commit(CallEnded(call.id, False, UNKNOWN_OUTCOME, _view(call, info.cwd)))
         return session

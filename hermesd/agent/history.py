@@ -12,8 +12,11 @@ from hermesd.core.entries import (
     Configured,
     Described,
     Entry,
+    Isolated,
+    Noted,
     Planned,
     Prompted,
+    Reflected,
     Rewound,
     Spent,
     Todo,
@@ -31,6 +34,12 @@ class History:
         self.prompted_mode: Mode = "ask"  # the mode at the last prompt
         self.model: str | None = None
         self.effort: Effort | None = None
+        self.tools: dict[str, bool] = {}  # the session's own switches, the latest last
+        self.worktree: str | None = None
+        self.memories: tuple[str, ...] = ()  # those in the system prompt
+        self.has_memories = False
+        self.reflected_to = 0
+        self.prompted_at = 0  # the position of the prompt that began the last turn
         self.todos: tuple[Todo, ...] = ()
         self.compaction = Compacted()
         self.compacted_at = 0
@@ -45,9 +54,16 @@ class History:
         self.entries.append(entry)
         match entry:
             case Began():
-                self.system = entry.system
-            case Prompted():
-                self.prompted_mode = self.mode
+                self.system, self.memories = entry.system, entry.memories
+                self.has_memories |= bool(entry.memories)
+            case Noted():
+                self.has_memories |= bool(entry.recalled)
+            case Prompted(joined=False):
+                self.prompted_mode, self.prompted_at = self.mode, len(self.entries) - 1
+            case Isolated():
+                self.worktree = entry.worktree
+            case Reflected():
+                self.reflected_to = entry.to
             case Answered():
                 self.call_ids.update(call.id for call in entry.calls)
                 self.open_calls = {call.id: call for call in entry.calls}
@@ -57,6 +73,8 @@ class History:
                 self.mode = entry.mode or self.mode
                 self.model = entry.model or self.model
                 self.effort = entry.effort or self.effort
+                if entry.tools:
+                    self.tools = {name: on for name, on in self.tools.items() if name not in entry.tools} | entry.tools
             case Described():
                 self.descriptions[entry.digest] = entry.text
         if isinstance(entry, Answered | Spent) and entry.usage:

@@ -20,15 +20,18 @@ _CUT_OFF = "The reply reached the output limit, so this call may be incomplete a
 _REPEATING = "The same call has failed in the same way twice. Do something else, or tell the user what is in the way."
 
 
-async def converse(turn: Turn, parts: Sequence[Part]) -> StopReason:
-    thinker = await opening.open_turn(turn, parts)
-    repeats, budget = _Repeats(), _Budget(turn)
-    for number in range(MAX_STEPS):
+async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS) -> StopReason:
+    thinker, repeats = await opening.open_turn(turn, parts), _Repeats()
+    for number in range(max_steps):
+        await opening.take_steering(turn)
         completion = await thinker.think()
         answer = completion.answer
         if not answer.calls:
             if not answer.text.strip() and completion.finish == "stop" and number == 0:
                 await turn.notify(f"{answer.model} gave an empty reply.")
+            if turn.session.steering:
+                continue
+            turn.session.steering = None  # Whatever comes now is the next prompt.
             return _REASONS[completion.finish]
         refusal = None if completion.finish == "stop" else _CUT_OFF
         steps = await run_calls(turn, answer.calls, thinker.result_limit_chars(len(answer.calls)), refusal)
@@ -39,7 +42,7 @@ async def converse(turn: Turn, parts: Sequence[Part]) -> StopReason:
             return "max_turn_requests"
         if worst == 2:
             await turn.commit(Noted(_REPEATING))
-        if await budget.is_spent():
+        if await _is_over_budget(turn.top):
             return "max_turn_requests"
     await turn.commit(Noted(prompt.STEP_LIMIT))
     await thinker.think(closing=True)
@@ -63,26 +66,22 @@ class _Repeats:
         return max((self._failures[key] for key in failed), default=0)
 
 
-class _Budget:
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._start_usd = turn.history.spent.cost_usd or 0
-        self._unpriced = turn.history.unpriced_calls
-
-    async def is_spent(self) -> bool:
-        history, limit = self._turn.history, self._turn.session.config.model.turn_cost_limit_usd
-        if limit is None:
-            return False
-        if history.unpriced_calls > self._unpriced:
-            await self._turn.notify(
-                "The spending cap cannot count a model whose price is unknown. Set its `price` in config.toml."
-            )
-        spent = (history.spent.cost_usd or 0) - self._start_usd
-        if spent >= limit:
-            await self._turn.notify(
-                f"Stopped: this turn has cost ${spent:.2f}, and its cap is ${limit:.2f}. Prompt again to go on."
-            )
-        return spent >= limit
+async def _is_over_budget(turn: Turn) -> bool:
+    """`turn` is the user's own, whose log also counts what its subagents spend."""
+    history, limit = turn.history, turn.config.model.turn_cost_limit_usd
+    if limit is None:
+        return False
+    before_usd, unpriced = turn.spent_before
+    if history.unpriced_calls > unpriced:
+        await turn.notify(
+            "The spending cap cannot count a model whose price is unknown. Set its `price` in config.toml."
+        )
+    spent = (history.spent.cost_usd or 0) - before_usd
+    if spent >= limit:
+        await turn.notify(
+            f"Stopped: this turn has cost ${spent:.2f}, and its cap is ${limit:.2f}. Prompt again to go on."
+        )
+    return spent >= limit
 
 
 async def _add_folder_instructions(turn: Turn, steps: list[Step]) -> None:

@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Sequence
 
 from anyio import to_thread
+from msgspec import structs
 
-from hermesd.agent import prompt
+from hermesd import plugins
+from hermesd.agent import prompt, reminding
 from hermesd.agent.auxiliary import Auxiliary
 from hermesd.agent.session import Session
 from hermesd.agent.thinking import Thinker
@@ -25,20 +27,24 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> Thinker:
         raise InvalidInput("The prompt is empty.")
     if not turn.cwd.is_dir():
         raise InvalidInput(
-            f"{turn.cwd} no longer exists. Restore it, or load the session from the project's new place."
+            "This session's worktree no longer exists. `/worktree leave` goes back to its own folder."
+            if history.worktree
+            else f"{turn.cwd} no longer exists. Restore it, or load the session from the project's new place."
         )
-    models = await session.models(turn.frontend.peer)
+    models = await turn.models()
     warnings: list[str] = []
     if history.system is None:
+        found, remembered = await turn.find_skills(), (await reminding.memory_of(session)).always
         system, warnings = await to_thread.run_sync(
-            prompt.build, session.services.home, turn.territory.roots, turn.tools.unlisted
+            prompt.build, turn.home, turn.territory.roots, turn.tools, remembered, turn.skills_on_offer()
         )
-        warnings += models.unusable
-        await turn.commit(Began(system))
-    if "plan" in (history.mode, history.prompted_mode):
-        await turn.commit(Noted(prompt.PLAN_MODE if history.mode == "plan" else prompt.LEFT_PLAN_MODE))
+        warnings += () if session.depth else (*models.unusable, *found.faults[:5], *plugins.faults)
+        await turn.commit(Began(system, remembered))
+    if "plan" in (turn.mode, history.prompted_mode):
+        await turn.commit(Noted(prompt.PLAN_MODE if turn.mode == "plan" else prompt.LEFT_PLAN_MODE))
     await session.mcp.begin_turn(turn)
     message = await _with_attachments(turn, parts)
+    await reminding.remind(turn, message.text)
     await session.commit(message, skip=turn.frontend)
     notices, session.notices = session.notices, []
     for warning in (*notices, *warnings):
@@ -49,6 +55,13 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> Thinker:
         if session.config.model.titles and message.text:
             session.background.start(_improve_title(session, thinker.auxiliary, message.text))
     return thinker
+
+
+async def take_steering(turn: Turn) -> None:
+    while steering := turn.session.steering:
+        message = await _with_attachments(turn, steering[0])
+        del steering[0]
+        await turn.commit(structs.replace(message, joined=True))
 
 
 async def _with_attachments(turn: Turn, parts: Sequence[Part]) -> Prompted:

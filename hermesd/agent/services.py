@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hermesd.agent.compaction import Compactor, trim_then_summarise
+from hermesd.agent.learning import Learner
 from hermesd.core.errors import HermesError
+from hermesd.knowledge.library import Library
 from hermesd.languages.pool import Pool
 from hermesd.providers.router import Router
 from hermesd.store.database import Database
@@ -55,6 +57,8 @@ class Services:
         self.languages = Pool()
         self.router = Router(home, child_env)
         self.mcp = Hub(home, database, child_env)
+        self.library = Library(home, database)
+        self.learner = Learner()
         self.compactor: Compactor = trim_then_summarise
         self.background = Background()
 
@@ -62,4 +66,5 @@ class Services:
         await self.background.stop()
         await self.languages.stop_idle(0)
         await self.mcp.close()
+        await self.library.indexer.close()
         await self.router.close()

@@ -1,21 +1,25 @@
 """One conversation: its log, its settings, who is attached, and its one turn at a time."""
 
 import asyncio
+import contextlib
 import logging
+import operator
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio import to_thread
 from msgspec import structs
 
+from hermesd import plugins
 from hermesd.agent.audience import Audience
 from hermesd.agent.context import Meter
 from hermesd.agent.history import History
 from hermesd.agent.services import Background, Services
-from hermesd.core.config import EFFORTS, MODES, Config, Effort
-from hermesd.core.entries import Answered, Configured, Entry, Noticed, Planned
+from hermesd.core.config import EFFORTS, MODES, Config, Effort, Mode
+from hermesd.core.entries import Answered, Configured, Entry, Noticed, Part, Planned, Prompted, Text
 from hermesd.core.errors import HermesError, InvalidInput, NoModel
 from hermesd.core.events import (
     CommandsChanged,
@@ -28,14 +32,24 @@ from hermesd.core.events import (
 )
 from hermesd.core.frontend import Frontend, Peer
 from hermesd.execution.jobs import Jobs
+from hermesd.knowledge import skills
+from hermesd.knowledge.memory import Memory
+from hermesd.knowledge.skills import Found, Root, Skill
 from hermesd.providers.targets import Lineup, lineup, target_named
 from hermesd.settings import load_config
 from hermesd.store import sessions
 from hermesd.store.database import Statement
+from hermesd.store.grants import Grant
 from hermesd.store.sessions import SessionInfo
+from hermesd.tools import plugged, toolsets
 from hermesd.tools.mcp.servers import Servers
 from hermesd.tools.registry import Registry, builtin
+from hermesd.tools.tool import Listing
+from hermesd.workspace import git
 from hermesd.workspace.seen import Seen
+
+if TYPE_CHECKING:
+    from hermesd.agent.turn import Turn
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +71,25 @@ class Session:
         self.declined_servers: set[str] = set()
         self.visited_folders: set[Path] = set()
         self.used_at = time.monotonic()
+        self.asking = asyncio.Lock()  # The user gets one request at a time.
+        self.steering: list[Sequence[Part]] | None = None  # messages for the running turn, while it takes any
+
+        self.project = info.cwd
+        self.memory: tuple[object, Memory] | None = None  # with the files' stamp
+        self.skill_roots: Sequence[Root] = ()
+        self.skills = Found()
+        self.skills_told: set[str] | None = None
+        self.skills_used: set[Path] = set()
+        self.edited_since: tuple[float, int] | None = None  # when the last turn with edits ended, and where it began
+
+        # A subagent and a scheduled run have fewer rights.
+        self.withheld: frozenset[str] = frozenset()
+        self.only_grants: frozenset[Grant] | None = None
+        self.depth = 0
+        self.top: Turn | None = None  # for a subagent, the user's turn that it serves
+        self.subagents = asyncio.Semaphore(config.delegation.max_parallel)
+
+        self._tools: tuple[tuple[object, ...], Registry] | None = None
         self._lineup: tuple[Peer, Lineup] | None = None
         self._committing = asyncio.Lock()
         self._turn: asyncio.Task[StopReason] | None = None
@@ -69,6 +102,18 @@ class Session:
     @property
     def busy(self) -> bool:
         return self._turn is not None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.info.cwd)
+
+    @property
+    def mode(self) -> Mode:
+        return self.history.mode
+
+    @property
+    def turn_key(self) -> str:
+        return f"{self.id}:{self.history.prompted_at}"
 
     @property
     def effort(self) -> Effort:
@@ -124,7 +169,7 @@ class Session:
             await self.idle()
         if self._turn:
             raise InvalidInput("This session is in the middle of a turn. Wait for it, or cancel it first.")
-        self._scope = anyio.CancelScope()
+        self._scope, self.steering = anyio.CancelScope(), []
         self._turn = asyncio.create_task(self._run(frontend, work))
         self._turn.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._turn)
@@ -145,7 +190,52 @@ class Session:
         await self.mcp.close()
 
     def tools(self) -> Registry:
-        return Registry((*builtin(), *self.mcp.listings()))
+        sources = self.mcp.listings(), self.history.tools, self.config, self.withheld, self.project
+        if self._tools is None or any(map(operator.is_not, sources, self._tools[0])):
+            settings = toolsets.switches(self.config.tools, (self.project, self.info.cwd), self.history.tools)
+            settings += [(name, False) for name in self.withheld]
+            self._tools = sources, Registry(toolsets.select(self.all_tools(), self.config.tools, settings))
+        return self._tools[1]
+
+    def all_tools(self) -> tuple[Listing, ...]:
+        return (*builtin(), *plugged.listings(), *self.mcp.listings())
+
+    def settle(self) -> None:
+        """Look at the session's folder, and check the config against the tools. Blocking."""
+        self.project = str(git.project_of(self.folder))
+        self.skill_roots = skills.roots(self.services.home, Path.home(), self.folder)
+        self.skills = skills.discover(self.skill_roots)
+        plugins.load("memory")
+        if (compactor := self.config.model.compactor) and compactor not in plugins.load("compactors"):
+            self.notices.append(f"There is no compactor plugin {compactor!r}, so the built-in one is used.")
+        tools = self.config.tools
+        named = [name for x in (tools, *tools.projects.values()) for name in (*x.disabled, *x.enabled)]
+        try:
+            toolsets.check(
+                [*named, *(name for names in tools.sets.values() for name in names)], self.all_tools(), tools
+            )
+        except InvalidInput as error:
+            self.notices.append(f"In config.toml: {error}")
+
+    async def find_skills(self) -> Found:
+        earlier, self.skills = self.skills, await to_thread.run_sync(skills.discover, self.skill_roots)
+        if self.skills != earlier:
+            self.notices += [fault for fault in self.skills.faults if fault not in earlier.faults][:5]
+            self.audience.publish(CommandsChanged())
+        return self.skills
+
+    def skills_on_offer(self) -> list[Skill]:
+        names, disabled = self.tools().names, self.config.skills.disabled
+        return [skill for skill in self.skills.skills.values() if not skill.hindrance(disabled, names)]
+
+    def steer(self, parts: Sequence[Part]) -> bool:
+        """False if there is no turn for the message to join."""
+        if not any(not isinstance(part, Text) or part.text.strip() for part in parts):
+            raise InvalidInput("The message is empty.")
+        if self.steering is None or self._scope.cancel_called:
+            return False
+        self.steering.append(parts)
+        return True
 
     async def models(self, peer: Peer) -> Lineup:
         """The models that this connection's keys can reach. Raises NoModel."""
@@ -190,10 +280,13 @@ class Session:
 
     async def _run(self, frontend: Frontend, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
         self.audience.publish(TurnChanged(True))
+        self.services.learner.look_for_rewrites(self)
+        start, reason = len(self.history.entries), None
         try:
             with self._scope:
                 reason = await work()
-            return "cancelled" if self._scope.cancel_called else reason
+            reason = "cancelled" if self._scope.cancel_called else reason
+            return reason or "cancelled"
         except Exception as error:
             failure = _explained(error)
             self._lineup = None  # The user may mend a key before trying again.
@@ -203,7 +296,12 @@ class Session:
                 logger.warning("A failed turn could not be logged: %s", failure)
             raise failure from None
         finally:
+            unheard, self.steering = self.steering or [], None
+            with contextlib.suppress(HermesError):
+                for parts in unheard:
+                    await self.commit(Prompted(tuple(parts), joined=True))
             self._turn, self.used_at = None, time.monotonic()
+            self.services.learner.after_turn(self, frontend.peer, start, reason)
             self.audience.publish(TurnChanged(False))
 
 

@@ -2,24 +2,41 @@
 
 import contextlib
 import secrets
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 
+import anyio
+from anyio import to_thread
 from msgspec import structs
 
+from hermesd import plugins
 from hermesd.agent import context
-from hermesd.agent.auxiliary import Auxiliary
+from hermesd.agent.auxiliary import Auxiliary, transcript
 from hermesd.agent.compaction import THRESHOLD, Job
 from hermesd.agent.turn import Turn
 from hermesd.core.config import Traits
 from hermesd.core.entries import Message, ToolCall
 from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.events import TextStreamed, UsageChanged
+from hermesd.core.text import scrub
 from hermesd.providers.catalog import ASSUMED_WINDOW
 from hermesd.providers.exchange import Completion, ProviderError, Request
 from hermesd.providers.targets import Lineup, Target
 
 MAX_RESULT_CHARS = 60_000
 _MIN_RESULT_CHARS = 1200
+_PLUGIN_TIMEOUT_S = 120
+
+
+async def _by_plugin(
+    compactor: Callable[[str, str, int], str], earlier: str, messages: Sequence[Message], limit_tokens: int
+) -> str:
+    try:
+        with anyio.fail_after(_PLUGIN_TIMEOUT_S):
+            text = transcript(messages, sys.maxsize)
+            return scrub(await to_thread.run_sync(compactor, earlier, text, limit_tokens, abandon_on_cancel=True))
+    except (Exception, SystemExit) as error:
+        raise HermesError(f"The compactor plugin failed: {plugins.described(error)}") from None
 
 
 class Thinker:
@@ -71,9 +88,12 @@ class Thinker:
 
     async def compact(self, window: int, focus: str | None = None) -> bool:
         """A focus, even an empty one, means that the user asked for it."""
+        name = self._session.config.model.compactor
 
         async def summarise(earlier: str, messages: Sequence[Message], limit_tokens: int) -> str | None:
             try:
+                if compactor := plugins.load("compactors").get(name) if name else None:
+                    return await _by_plugin(compactor, earlier, messages, limit_tokens)
                 return await self.auxiliary.summary(earlier, messages, limit_tokens, focus or "")
             except StorageError:
                 raise

@@ -21,5 +21,9 @@ class StorageError(HermesError):
     pass
 
 
+class TurnFailed(HermesError):
+    """A slash command failed in a way that a script must not overlook, so the prompt itself fails."""
+
+
 class Disconnected(HermesError):
     """The editor went away before it answered."""

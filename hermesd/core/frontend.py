@@ -46,6 +46,7 @@ class Reply(Struct, frozen=True):
     choice: str | None = None  # an option's id, or the answer to a question
     accepted_hunks: frozenset[str] | None = None
     feedback: str = ""
+    unattended: bool = False  # a program answered, so nothing is to be learned from it
 
 
 class Buffers(Protocol):
@@ -57,6 +58,8 @@ class Buffers(Protocol):
 
     async def read(self, path: Path) -> str | None:
         """None means that the editor has no view of its own."""
+
+    def can_read(self) -> bool: ...
 
     def can_write(self, path: Path) -> bool: ...
 

@@ -22,10 +22,12 @@ import hermesd.acp.server  # noqa: F401  Loaded at once, since nearly every conn
 from hermesd import __version__
 from hermesd.agent.directory import Directory
 from hermesd.agent.services import Background, Services
-from hermesd.core.config import DaemonConfig
-from hermesd.core.errors import HermesError
+from hermesd.core.config import Config
+from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.frontend import Peer
 from hermesd.daemon import claim, logs
+from hermesd.daemon.scheduler import Scheduler
+from hermesd.daemon.upkeep import Upkeep
 from hermesd.execution.orphans import MARKER, kill_marked
 from hermesd.relay import places
 from hermesd.relay.handshake import MAX_MESSAGE_BYTES
@@ -66,6 +68,8 @@ class _Daemon:
         self._lock = lock
         self._log = log
         self._directory: Directory | None = None
+        self._scheduler: Scheduler | None = None
+        self._upkeep: Upkeep | None = None
         self._refusal = ""
         self._connections = Background()
         self._clients = 0
@@ -78,6 +82,7 @@ class _Daemon:
         logger.info("hermesd %s started, pid %d", __version__, os.getpid())
         try:
             self._directory = await self._open()
+            self._scheduler, self._upkeep = Scheduler(self._directory), Upkeep(self._directory)
         except HermesError as error:
             logger.error("%s", error)
             self._refusal = str(error)
@@ -120,6 +125,8 @@ class _Daemon:
                 await self._directory.close()
                 await asyncio.sleep(0.02)  # Lets the cancelled prompts be answered.
             await self._connections.stop()
+            if self._scheduler:
+                await self._scheduler.stop()
             if self._directory:
                 await self._directory.services.close()
                 await self._directory.services.database.close()
@@ -127,17 +134,24 @@ class _Daemon:
         logger.info("Stopped")
 
     async def _keep_house(self, directory: Directory) -> None:
+        assert self._scheduler and self._upkeep
         try:
-            config = (await to_thread.run_sync(load_config, Path(self._home))).daemon
+            config = await to_thread.run_sync(load_config, Path(self._home))
         except HermesError:
-            config = DaemonConfig()  # The next session names the mistake.
-        await directory.put_away_idle(config.child_idle_s)
-        await directory.services.languages.stop_idle(config.child_idle_s)
-        await directory.services.mcp.stop_idle(config.child_idle_s)
-        await directory.services.router.embedded.stop_if_idle(config.child_idle_s)
-        if self._is_busy():
+            config = Config()  # The next session names the mistake.
+        services, child_idle_s = directory.services, config.daemon.child_idle_s
+        await directory.put_away_idle(child_idle_s)
+        await services.languages.stop_idle(child_idle_s)
+        await services.mcp.stop_idle(child_idle_s)
+        await services.router.embedded.stop_if_idle(child_idle_s)
+        try:
+            await self._scheduler.tick()
+            await self._upkeep.tick(config)
+        except StorageError as error:
+            logger.warning("Housekeeping failed: %s", error)
+        if self._is_busy() or self._scheduler.has_work:
             self._busy_at = time.monotonic()
-        elif time.monotonic() - self._busy_at > config.idle_exit_s:
+        elif time.monotonic() - self._busy_at > config.daemon.idle_exit_s:
             self._stopping.set()
 
     def _is_busy(self) -> bool:

@@ -29,6 +29,7 @@ class Database:
     def __init__(self, connection: aiosqlite.Connection, path: Path) -> None:
         self.path = path
         self.set_aside: Path | None = None  # where a damaged predecessor went
+        self.remembered: dict[object, list[Any]] = {}
         self._connection = connection
         self._turn = asyncio.Lock()
         self._writes: set[asyncio.Task[None]] = set()
@@ -55,6 +56,12 @@ class Database:
         except sqlite3.Error as error:
             raise StorageError(f"Cannot read {self.path}: {error}. Run `hermesd doctor`.") from error
 
+    async def recall(self, sql: str, *parameters: Any) -> list[Any]:
+        """A read whose result is kept until `remembered` is replaced, which whoever changes those rows must do."""
+        if (key := (sql, parameters)) not in (kept := self.remembered):
+            kept[key] = await self.read(sql, *parameters)
+        return kept[key]
+
     async def write(self, *statements: Statement) -> None:
         """Commit all of the statements or none."""
         task = asyncio.create_task(self._write(statements))
@@ -73,21 +80,20 @@ class Database:
     async def _write(self, statements: Sequence[Statement]) -> None:
         async with self._turn:
             try:
-                if len(statements) == 1 and len(statements[0][1]) == 1:
-                    await self._connection.execute_fetchall(statements[0][0], statements[0][1][0])
-                    return
-                await self._connection.execute_fetchall("BEGIN IMMEDIATE")
-                for sql, rows in statements:
-                    await self._connection.executemany(sql, rows)
-                await self._connection.commit()
+                # On the connection's thread as one job, since each trip there costs more than a statement does.
+                await self._connection._execute(_transact, self._connection._conn, statements)  # type: ignore[no-untyped-call]
             except sqlite3.Error as error:
                 raise StorageError(
                     f"Cannot save to {self.path}: {error}. Earlier steps are safe; if the disk is full, "
                     "free some space and try again."
                 ) from error
-            finally:
-                if self._connection.in_transaction:
-                    await self._connection.rollback()
+
+
+def _transact(connection: sqlite3.Connection, statements: Sequence[Statement]) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        for sql, rows in statements:
+            connection.executemany(sql, rows)
 
 
 async def _connect(path: Path) -> aiosqlite.Connection:

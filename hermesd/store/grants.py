@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hermesd.core.errors import NotFound
-from hermesd.store.database import Database
+from hermesd.store.database import Database, Statement
 
 GrantKind = Literal[
     "edits", "command", "language-server", "no-language-server", "tool", "host", "mcp-server", "no-mcp-server"
@@ -20,13 +20,13 @@ class Grant(Struct, frozen=True):
 
 async def of_project(database: Database, project: str) -> dict[Grant, int]:
     """The project's grants, each with the number that revokes it."""
-    rows = await database.read("SELECT id, kind, subject FROM grants WHERE project = ? ORDER BY id", project)
+    rows = await database.recall("SELECT id, kind, subject FROM grants WHERE project = ? ORDER BY id", project)
     return {Grant(kind, subject): number for number, kind, subject in rows}
 
 
 async def add(database: Database, project: str, grants: Iterable[Grant]) -> None:
     rows = [(project, grant.kind, grant.subject) for grant in grants]
-    await database.write(("INSERT OR IGNORE INTO grants (project, kind, subject) VALUES (?, ?, ?)", rows))
+    await _change(database, ("INSERT OR IGNORE INTO grants (project, kind, subject) VALUES (?, ?, ?)", rows))
 
 
 async def revoke(database: Database, project: str, which: str) -> int:
@@ -34,5 +34,12 @@ async def revoke(database: Database, project: str, which: str) -> int:
     numbers = [n for n in (await of_project(database, project)).values() if which in ("all", str(n))]
     if not numbers and which != "all":
         raise NotFound(f"This project has no grant {which!r}. Give a number from the list of grants, or `all`.")
-    await database.write(("DELETE FROM grants WHERE id = ?", [(number,) for number in numbers]))
+    await _change(database, ("DELETE FROM grants WHERE id = ?", [(number,) for number in numbers]))
     return len(numbers)
+
+
+async def _change(database: Database, statement: Statement) -> None:
+    try:
+        await database.write(statement)
+    finally:
+        database.remembered = {}

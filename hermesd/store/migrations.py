@@ -44,5 +44,39 @@ MIGRATIONS = (
         subject TEXT NOT NULL,
         UNIQUE (project, kind, subject)
     );
+
+    CREATE TABLE unindexed (session TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TRIGGER entries_unindex AFTER INSERT ON entries BEGIN
+        INSERT OR IGNORE INTO unindexed VALUES (new.session);
+    END;
+    CREATE TRIGGER sessions_leave AFTER DELETE ON sessions BEGIN
+        INSERT OR IGNORE INTO unindexed VALUES (old.id);
+        UPDATE lessons SET session = NULL, position = NULL, evidence = '' WHERE session = old.id;
+    END;
+
+    CREATE TABLE lessons (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        kind TEXT NOT NULL,
+        project TEXT,
+        summary TEXT NOT NULL,
+        edits TEXT NOT NULL,
+        source TEXT NOT NULL,
+        evidence TEXT NOT NULL,
+        session TEXT,
+        position INTEGER,
+        state TEXT NOT NULL,
+        at REAL NOT NULL
+    );
+    CREATE TABLE skill_uses (
+        path TEXT NOT NULL,
+        turn TEXT NOT NULL,
+        at REAL NOT NULL,
+        ok INTEGER,
+        PRIMARY KEY (turn, path)
+    );
+    CREATE TABLE unreflected (session TEXT PRIMARY KEY REFERENCES sessions ON DELETE CASCADE);
+    CREATE TABLE marks (name TEXT PRIMARY KEY, at REAL NOT NULL, count INTEGER NOT NULL);
+
+    CREATE TABLE schedules (id INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL);
     """,
 )

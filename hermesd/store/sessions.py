@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -46,6 +46,11 @@ async def find(database: Database, session: str) -> SessionInfo:
     return _info(*rows[0])
 
 
+async def find_many(database: Database, ids: Collection[str]) -> dict[str, SessionInfo]:
+    rows = await database.read(f"SELECT {_COLUMNS} FROM sessions WHERE id IN ({', '.join('?' * len(ids))})", *ids)
+    return {row[0]: _info(*row) for row in rows}
+
+
 async def page(database: Database, cwd: str | None, cursor: str | None) -> tuple[list[SessionInfo], str | None]:
     """The most recently active sessions after a cursor, and the cursor of the next page if there is one."""
     moment, _, last = (cursor or "inf:").partition(":")
@@ -63,10 +68,9 @@ async def page(database: Database, cwd: str | None, cursor: str | None) -> tuple
     return infos, f"{infos[-1].updated_at!r}:{infos[-1].id}" if len(rows) > PAGE_SESSIONS else None
 
 
-async def read_log(database: Database, session: str) -> AsyncIterator[tuple[float, Entry]]:
+async def read_log(database: Database, session: str, start: int = 0) -> AsyncIterator[tuple[float, Entry]]:
     """Each entry with its time. Read in pages, so that a long log stalls no other session."""
     sql = "SELECT position, at, body FROM entries WHERE session = ? AND position >= ? ORDER BY position LIMIT ?"
-    start = 0
     while rows := await database.read(sql, session, start, _PAGE_ENTRIES):
         for position, at, body in rows:
             try:
@@ -99,6 +103,24 @@ async def prune_unused(database: Database) -> None:
     sql = """DELETE FROM sessions WHERE title IS NULL AND updated_at < ?
         AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id)"""
     await database.write((sql, [(time.time() - _UNUSED_FOR_S,)]))
+
+
+async def unindexed(database: Database, quiet_since: float) -> list[tuple[str, str | None]]:
+    """The sessions that the search index is behind on, oldest first, each with its folder, or None if it is gone."""
+    sql = """SELECT session, cwd FROM unindexed LEFT JOIN sessions ON id = session
+        WHERE coalesce(updated_at, 0) <= ? ORDER BY updated_at"""
+    return await database.read(sql, quiet_since)
+
+
+async def indexed(database: Database, session: str, position: int) -> None:
+    """Unless its log has grown past that position meanwhile."""
+    sql = """DELETE FROM unindexed WHERE session = ?1
+        AND NOT EXISTS (SELECT 1 FROM entries WHERE session = ?1 AND position >= ?2)"""
+    await database.write((sql, [(session, position)]))
+
+
+async def unindex_all(database: Database) -> None:
+    await database.write(("INSERT OR IGNORE INTO unindexed SELECT id FROM sessions", [()]))
 
 
 def _info(session: str, cwd: str, directories: str, title: str | None, updated_at: float) -> SessionInfo:

@@ -18,9 +18,13 @@ from hermesd.providers.exchange import Json, ToolSpec
 from hermesd.tools import scripting, web
 from hermesd.tools.code import LanguageServerTool
 from hermesd.tools.conversing import Clarify, TodoTool
+from hermesd.tools.delegating import DelegateTask
 from hermesd.tools.editing import Patch, WriteFile
 from hermesd.tools.reading import ReadFile
+from hermesd.tools.remembering import MemoryTool, SessionSearch
+from hermesd.tools.scheduling import CronJob
 from hermesd.tools.searching import SearchFiles
+from hermesd.tools.skills import SkillManage, SkillsList, SkillView
 from hermesd.tools.terminal import ProcessTool, Terminal
 from hermesd.tools.tool import Call, Host, Listing, Outcome, Tool
 
@@ -70,6 +74,7 @@ _TOOL_CALL = ToolSpec(
 class Registry:
     def __init__(self, listings: Iterable[Listing]) -> None:
         self.listings = {listing.spec.name: listing for listing in listings}
+        self.names = {name for x in self.listings.values() for name in (x.spec.name, x.toolset)}  # with toolsets
         self.listed = (*(x.spec for x in self.listings.values() if x.listed), _TOOL_CALL)
         self.unlisted = tuple(x.spec for x in self.listings.values() if not x.listed)
 
@@ -89,6 +94,10 @@ def builtin() -> tuple[Listing, ...]:
         "file": (ReadFile, WriteFile, Patch, SearchFiles, LanguageServerTool),
         "terminal": (Terminal, ProcessTool),
         "planning": (TodoTool, Clarify),
+        "memory": (MemoryTool, SessionSearch),
+        "skills": (SkillView, SkillsList, SkillManage),
+        "delegation": (DelegateTask,),
+        "schedules": (CronJob,),
         "web": web.TOOLS,
         "scripts": scripting.TOOLS,
         "": (ToolSearch,),

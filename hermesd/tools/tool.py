@@ -1,9 +1,10 @@
 """What a tool is, what it is given, and what it gives back."""
 
+import asyncio
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, Literal, Protocol
 
 from msgspec import Struct
 
@@ -13,6 +14,9 @@ from hermesd.core.errors import InvalidInput
 from hermesd.core.events import Event
 from hermesd.core.frontend import Peer, Permission, Question, Reply
 from hermesd.execution.jobs import Jobs
+from hermesd.knowledge.authoring import Author
+from hermesd.knowledge.library import Library
+from hermesd.knowledge.skills import Found, Skill
 from hermesd.languages.detection import ServerSpec
 from hermesd.languages.pool import Pool
 from hermesd.policy.gate import Acts, Effect, Reads
@@ -22,9 +26,16 @@ from hermesd.providers.router import Router
 from hermesd.providers.targets import Lineup
 from hermesd.store.database import Database
 from hermesd.store.grants import Grant
+from hermesd.store.learned import Lesson
 from hermesd.workspace.files import Files
 from hermesd.workspace.proposal import Change, Proposal
 from hermesd.workspace.seen import Seen
+
+
+class Errand(Struct, frozen=True):
+    goal: str
+    context: str = ""
+    role: Literal["leaf", "orchestrator"] | None = None
 
 
 class Host(Protocol):
@@ -34,6 +45,10 @@ class Host(Protocol):
     config: Config
     database: Database
     router: Router
+    library: Library
+    project: str
+    folder: Path  # the session's own, which `cwd` is too unless the work is in a worktree
+    asking: asyncio.Lock  # held while the user is being asked
     cwd: Path
     territory: Territory
     env: Mapping[str, str]  # the prompting editor's, without provider keys
@@ -41,9 +56,6 @@ class Host(Protocol):
     seen: Seen
     jobs: Jobs
     languages: Pool
-
-    @property
-    def project(self) -> str: ...
 
     @property
     def mode(self) -> Mode: ...
@@ -79,6 +91,30 @@ class Host(Protocol):
 
     async def unlisted_tools(self) -> Sequence[ToolSpec]:
         """Waits for servers that are still connecting."""
+
+    def log(self) -> Iterator[tuple[int, Entry]]:
+        """The entries that are in the model's context, with their positions."""
+
+    def last_note(self, opening: str) -> str | None:
+        """The latest of them that is a note and starts so."""
+
+    @property
+    def session_in_context(self) -> str:
+        """The session's id, while the model still has all of its messages."""
+
+    def author(self, source: str) -> Author: ...
+
+    async def learn(self, lesson: Lesson) -> None: ...
+
+    async def find_skills(self) -> Found: ...
+
+    def skills_on_offer(self) -> list[Skill]: ...
+
+    async def use_skill(self, skill: Skill) -> None: ...
+
+    async def ask_auxiliary(self, system: str, text: str) -> str: ...
+
+    async def delegate(self, call: "Call", errand: Errand, number: int, *, isolated: bool) -> "Outcome": ...
 
     async def remember_changes(self, changes: Sequence[Change]) -> None:
         """Make what a command did to files undoable."""

@@ -1,0 +1,147 @@
+"""Subagents. Each has a session of its own in memory; what lasts of its work is logged in its parent's."""
+
+import secrets
+from collections.abc import Sequence
+from typing import TypeVar
+
+import anyio
+from anyio import to_thread
+from msgspec import structs
+
+from hermesd.agent import isolation, loop
+from hermesd.agent.history import History
+from hermesd.agent.session import Session
+from hermesd.agent.turn import Turn
+from hermesd.core.config import Mode
+from hermesd.core.entries import (
+    Answered,
+    CallEnded,
+    CallView,
+    Configured,
+    Decided,
+    Edited,
+    Entry,
+    Isolated,
+    Noticed,
+    Spent,
+    Text,
+)
+from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.events import CallAllowed, CallStarted, Event, OutputStreamed
+from hermesd.core.frontend import Frontend, Permission, Question, Reply
+from hermesd.core.text import one_line
+from hermesd.store.database import Statement
+from hermesd.tools.tool import Call, Errand, Outcome
+from hermesd.workspace import worktrees
+
+Shown = TypeVar("Shown", bound=CallStarted | CallEnded)
+
+_WITHHELD = frozenset({"memory", "skill_manage", "clarify", "cronjob"})
+_BRIEF = (
+    "You are a subagent. Another agent gave you the task below and sees only your last message, so make that a whole "
+    "report: what you found or changed, with paths, how you checked it, and what is left. You cannot ask questions."
+)
+
+
+class _Child(Session):
+    def __init__(self, parent: Turn, label: str, errand: Errand, worktree: str | None) -> None:
+        above, limits = parent.session, parent.config.delegation
+        history = History()
+        history.append(
+            Configured(above.mode, limits.model or above.history.model, above.history.effort, above.history.tools)
+        )
+        history.append(Isolated(worktree or above.history.worktree))
+        # It shares its parent's id, under which the contents of the files that it edits are stored.
+        super().__init__(above.services, structs.replace(above.info, title=label), history, above.config)
+        self.project, self.skill_roots, self.skills = above.project, above.skill_roots, above.skills
+        self.mcp, self.asking, self.only_grants = above.mcp, above.asking, above.only_grants
+        self.top, self.depth = parent.top, above.depth + 1
+        may_delegate = errand.role == "orchestrator" and self.depth < limits.max_depth
+        self.withheld = above.withheld | _WITHHELD | (set() if may_delegate else {"delegate_task"})
+        self.relay = _Relay(parent, label)
+        self._above, self._apart = above, worktree is not None
+
+    @property
+    def mode(self) -> Mode:
+        return self._above.mode
+
+    async def _commit(self, entry: Entry, also: Sequence[Statement], skip: Frontend | None) -> None:
+        if isinstance(entry, CallEnded):
+            await self._above.commit(structs.replace(self.relay.as_parents(entry), seen={}, images=()), also)
+        elif isinstance(entry, Answered) and entry.usage:
+            await self._above.commit(Spent(entry.usage), also)
+        elif isinstance(entry, Noticed | Spent | Decided) or (isinstance(entry, Edited) and not self._apart):
+            await self._above.commit(entry, also)
+        elif also:
+            await self.services.database.write(*also)
+        self.history.append(entry)
+        self.audience.publish(entry, self.relay)
+
+
+class _Relay:
+    """Shows a subagent's calls and requests as its parent's."""
+
+    def __init__(self, parent: Turn, label: str) -> None:
+        self.peer, self.buffers = parent.peer, parent.frontend.buffers
+        self._parent, self._label = parent, label
+        self._prefix = f"sub-{secrets.token_hex(4)}-"
+
+    def publish(self, event: Event) -> None:
+        if isinstance(event, CallStarted | CallEnded):
+            self._parent.publish(self.as_parents(event))
+        elif isinstance(event, CallAllowed | OutputStreamed):
+            self._parent.publish(structs.replace(event, call_id=self._prefix + event.call_id))
+
+    async def ask(self, request: Permission | Question) -> Reply:
+        if isinstance(request, Permission):
+            request = structs.replace(request, view=self._titled(request.view))
+        request = structs.replace(request, call_id=self._prefix + request.call_id)
+        return await self._parent.session.audience.ask(request, self._parent.frontend)
+
+    def as_parents(self, event: Shown) -> Shown:
+        return structs.replace(event, call_id=self._prefix + event.call_id, view=self._titled(event.view))
+
+    def _titled(self, view: CallView) -> CallView:
+        return structs.replace(view, title=f"{self._label}: {view.title}")
+
+
+async def delegate(turn: Turn, call: Call, errand: Errand, number: int, *, isolated: bool) -> Outcome:
+    label = f"Subagent {number}"
+    async with turn.session.subagents:
+        turn.publish(OutputStreamed(call.id, f"{label} started: {one_line(errand.goal, 100)}\n"))
+        try:
+            outcome = await (_apart if isolated else _work)(turn, label, errand)
+        except StorageError:
+            raise
+        except HermesError as error:
+            outcome = Outcome(f"The subagent failed: {error}", ok=False)
+        turn.publish(OutputStreamed(call.id, f"{label} {'finished' if outcome.ok else 'failed'}.\n"))
+    return outcome
+
+
+async def _apart(turn: Turn, label: str, errand: Errand) -> Outcome:
+    if turn.mode == "plan":  # Nothing can change, so there is nothing to keep apart.
+        return await _work(turn, label, errand)
+    worktree = await to_thread.run_sync(worktrees.create, turn.home, turn.cwd, turn.env)
+    try:
+        outcome = await _work(turn, label, errand, worktree.name)
+        text, _ = await isolation.bring_back(turn, worktree)
+    except BaseException:
+        if left := await isolation.put_away(turn, worktree):
+            await turn.notify(left)
+        raise
+    return structs.replace(outcome, text=f"{outcome.text}\n\n{text}")
+
+
+async def _work(turn: Turn, label: str, errand: Errand, worktree: str | None = None) -> Outcome:
+    child = _Child(turn, label, errand, worktree)
+    child.audience.join(child.relay)
+    parts = [Text("\n\n".join(filter(None, (_BRIEF, f"Task: {errand.goal}", errand.context))))]
+    try:
+        reason = await loop.converse(Turn(child, child.relay), parts, turn.config.delegation.max_steps)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await child.jobs.end_all()
+    said = [entry.text for _, entry in child.history.branch() if isinstance(entry, Answered) and entry.text.strip()]
+    stopped = "" if reason == "end_turn" else "\n[The subagent stopped at a limit, so its work may be unfinished.]"
+    return Outcome((said[-1] if said else "The subagent gave no report.") + stopped)

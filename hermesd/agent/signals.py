@@ -1,0 +1,105 @@
+"""What in a session's log is worth learning from."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from anyio import to_thread
+
+from hermesd.core.entries import CallEnded, Decided, Edited, Entry, Prompted, Rewrote
+from hermesd.core.errors import HermesError
+from hermesd.core.frontend import Permission, Question, Reply
+from hermesd.core.text import clip
+from hermesd.policy.paths import is_secret
+from hermesd.store import edits, learned
+from hermesd.workspace import diffing, disk
+from hermesd.workspace.content import Content
+from hermesd.workspace.lines import split, to_lf
+
+if TYPE_CHECKING:
+    from hermesd.agent.session import Session
+
+EVERY_TURNS = 10
+_MAX_FILES = 10
+_MAX_FILE_BYTES = 512 * 1024
+_CORRECTING = re.compile(
+    r"^\W{0,4}(?:no|nope|wrong|actually|stop|never|always)\b|\b(?:from now on|in (?:the )?future|next time"
+    r"|remember (?:that|to)|i (?:prefer|told you|already said)|we (?:never|always|don't|do not)"
+    r"|(?:don't|do not) ever|that's (?:wrong|not how))\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def decision(request: Permission | Question, reply: Reply) -> Decided | None:
+    """None for a plain yes, or no answer at all."""
+    if isinstance(request, Question):
+        said = f"{reply.choice or ''} {reply.feedback}".strip()
+        return Decided(f"Asked: {request.text}", words=said) if said else None
+    chosen = next((option for option in request.options if option.id == reply.choice), None)
+    if chosen is None or request.advisory or reply.unattended:
+        return None
+    rejected = chosen.kind.startswith("reject")
+    taken = () if rejected else reply.accepted_hunks
+    hunks = [hunk for hunk in request.hunks if taken is not None and hunk.id not in taken]
+    refused = "".join(
+        f"{hunk.path}\n{clip(diffing.unified(clip(hunk.old_text, 600), clip(hunk.new_text, 600)), 1000)}"
+        for hunk in hunks[:5]
+    )
+    refused = refused or (clip(request.view.command or request.view.title, 1000) if rejected else "")
+    return Decided(request.view.title, refused, reply.feedback) if refused or reply.feedback else None
+
+
+def calls_for_reflection(entries: Sequence[Entry]) -> bool:
+    prompts, failures = 0, 0
+    for entry in entries:
+        match entry:
+            case Decided() | Rewrote() | Edited(action="undo" | "rewind"):
+                return True
+            case Prompted():
+                prompts, failures = prompts + 1, 0
+                if prompts >= EVERY_TURNS or _CORRECTING.search(entry.text[:2000]):
+                    return True
+            case CallEnded() if entry.view.command and entry.exit_code is not None:
+                if entry.ok and failures >= 2:
+                    return True  # A success that was hard won.
+                failures += not entry.ok
+    return False
+
+
+async def note_rewrites(session: "Session", since: int) -> None:
+    """Log where the lines that the agent wrote from that position on have been changed since."""
+    entries, database = session.history.entries, session.services.database
+    edited = [entry for entry in entries[since:] if isinstance(entry, Edited)]
+    files = [file for entry in edited for file in entry.files]
+    if any(entry.action != "edit" for entry in edited):
+        return
+    for path in list(dict.fromkeys(file.path for file in files if not is_secret(Path(file.path))))[:_MAX_FILES]:
+        first, *_, last = 2 * [file for file in files if file.path == path]
+        try:
+            found = await to_thread.run_sync(disk.read, Path(path), _MAX_FILE_BYTES)
+        except HermesError:
+            continue
+        if not (found and last.after) or edits.digest(found[0]) in (last.after, last.before, first.before):
+            continue
+        before, after = [
+            await edits.read_blob(database, session.id, x) if x else b"" for x in (first.before, last.after)
+        ]
+        diff = await to_thread.run_sync(_rewritten, before, after, found[0])
+        # The agent itself may have gone on editing meanwhile.
+        if diff and sum(isinstance(entry, Edited) for entry in entries[since:]) == len(edited):
+            await session.commit(Rewrote(path, diff), [learned.wanting_reflection(session.id)])
+
+
+def _rewritten(*sides: bytes) -> str:
+    before, after, now = (split(to_lf(Content.decode(data).text or "")) for data in sides)
+    written = {n for splice in diffing.splices(after, before) for n in range(splice.start, splice.stop)}
+    diffs = []
+    for splice in diffing.splices(after, now):
+        old, new = "".join(after[splice.start : splice.stop]), "".join(splice.lines)
+        # A change of only layout and quotes is a formatter's.
+        if not written.isdisjoint(range(splice.start, splice.stop)) and re.findall(r"\w+", old) != re.findall(
+            r"\w+", new
+        ):
+            diffs.append(diffing.unified(old, new))
+    return clip("".join(diffs), 3000)

@@ -1,0 +1,123 @@
+"""`hermesd memory`, `hermesd learned` and `hermesd reflect`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from hermesd.cli.client import Client, Refused
+from hermesd.cli.output import json_option, say, say_json
+from hermesd.knowledge import embeddings, notes
+from hermesd.knowledge.memory import shelves
+from hermesd.relay.places import state_directory
+from hermesd.workspace.git import project_of
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def memory(context: click.Context) -> None:
+    """List, add to and forget what is remembered here."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_memory)
+
+
+@memory.command("list")
+@json_option
+def list_memory(as_json: bool) -> None:
+    """List the entries that this project's sessions can see."""
+    found = {x: notes.read(x.path) for x in shelves(Path(state_directory()), str(project_of(Path.cwd())))}
+    if as_json:
+        say_json(
+            [
+                {"scope": shelf.title, "path": str(shelf.path), "text": note.text, "date": note.date or None}
+                | {"source": note.source, "confidence": note.confidence}
+                for shelf, entries in found.items()
+                for note in entries
+            ]
+        )
+        return
+    for shelf, entries in found.items():
+        say(f"{shelf.title.capitalize()}: {shelf.path}", bold=True)
+        say("\n".join(f"- {note.text} ({note.provenance})" for note in entries) or "(empty)")
+
+
+@memory.command()
+@click.argument("text", nargs=-1, required=True)
+@click.option("--global", "everywhere", is_flag=True, help="For every project, as a fact about you.")
+def add(text: tuple[str, ...], everywhere: bool) -> None:
+    """Remember TEXT in this project."""
+    _tell("memory", f"add {'--global ' if everywhere else ''}{' '.join(text)}")
+
+
+@memory.command()
+@click.argument("text", nargs=-1, required=True)
+def forget(text: tuple[str, ...]) -> None:
+    """Remove the one entry that holds TEXT."""
+    _tell("memory", f"forget {' '.join(text)}")
+
+
+@memory.command("embeddings")
+def get_embeddings() -> None:
+    """Download the 23 MB model for search by meaning."""
+    try:
+        import onnxruntime  # noqa: F401
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise Refused("This needs the `embeddings` extra: in a clone, run `pip install '.[embeddings]'`.") from None
+    for name in embeddings.FILES:
+        try:
+            hf_hub_download(embeddings.REPOSITORY, name, local_dir=embeddings.model_folder(Path(state_directory())))
+        except Exception as error:  # The hub's client raises many kinds.
+            raise Refused(f"The download failed: {str(error).strip()[:400]}") from None
+    say("Downloaded. Set `embeddings = true` under [learning] in config.toml to use it.")
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def learned(context: click.Context) -> None:
+    """Show what was learned here, and take it back."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_learned)
+
+
+@learned.command("list")
+@json_option
+def list_learned(as_json: bool) -> None:
+    """List the latest changes."""
+    if as_json:
+        say_json(Client().request("_hermesd/learned", cwd=os.getcwd(), limit=1000)["changes"])
+    else:
+        _tell("learned", "")
+
+
+def _add_learned(action: str, argument: str, meaning: str) -> None:
+    @learned.command(action, help=meaning)
+    @click.argument("value", metavar=argument)
+    def command(value: str) -> None:
+        _tell("learned", f"{action} {value}")
+
+
+_add_learned("show", "NUMBER", "Show a change's diff and its source.")
+_add_learned("revert", "NUMBER", "Take a change back, or dismiss a suggestion.")
+_add_learned("accept", "NUMBER", "Apply a suggestion, or restore a change.")
+_add_learned("rollback", "DATE", "Revert all that was learned here from DATE on.")
+
+
+@click.command()
+@click.argument("session", required=False)
+def reflect(session: str | None) -> None:
+    """Draw lessons now from a SESSION, by default this folder's latest."""
+    from hermesd.cli.sessions import find_session, listed
+
+    client = Client()
+    row = (
+        find_session(client, session) if session else next((r for r in listed(client, os.getcwd()) if r["title"]), None)
+    )
+    if row is None:
+        raise Refused("This folder has no session to reflect on.")
+    say(client.request("_hermesd/cli/reflect", sessionId=row["sessionId"])["text"])
+
+
+def _tell(command: str, argument: str) -> None:
+    text = Client().request(f"_hermesd/cli/{command}", cwd=os.getcwd(), argument=argument)["text"]
+    say(text.replace("`/learned ", "`hermesd learned "))

@@ -1,0 +1,64 @@
+"""When a schedule is due."""
+
+import re
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from hermesd.core.errors import InvalidInput
+
+MIN_INTERVAL_S = 60
+FORMS = "a cron expression (`0 9 * * 1-5`), an interval (`every 2h`), a delay (`in 30m`) or a time (`2030-01-31 09:00`)"
+_SPAN = re.compile(r"(every|in)?\s*(\d{1,6})?\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_MAX_SPAN_S = 10 * 366 * 86_400
+
+
+def first_due(when: str, zone: str, now: float) -> float:
+    """Raises InvalidInput unless the text names a time to come."""
+    when, place = when.strip(), _zone(zone)
+    if span := _SPAN.fullmatch(when.lower()):
+        if not (MIN_INTERVAL_S if span[1] == "every" else 0) <= _seconds(span) <= _MAX_SPAN_S:
+            raise InvalidInput("An interval is at least a minute, and no wait is over ten years.")
+        return now + _seconds(span)
+    if not re.match(r"\d{4}-\d\d-\d\d", when):
+        return _next_of_cron(when, place, now)
+    try:
+        moment = datetime.fromisoformat(when)
+        due = (moment if moment.tzinfo else moment.replace(tzinfo=place)).timestamp()
+    except (ValueError, OverflowError):
+        raise InvalidInput(f"{when!r} is not {FORMS}.") from None
+    if not now < due <= now + _MAX_SPAN_S:
+        raise InvalidInput(f"{when} in {zone} is {'in the past' if due <= now else 'over ten years off'}.")
+    return due
+
+
+def next_due(when: str, zone: str, last_due: float, now: float) -> float | None:
+    """None for a one-off. Runs that were missed are skipped, and an interval keeps its beat."""
+    if span := _SPAN.fullmatch(when.strip().lower()):
+        step = _seconds(span)
+        return last_due + step * ((now - last_due) // step + 1) if span[1] == "every" else None
+    return None if re.match(r"\s*\d{4}-\d\d-\d\d", when) else _next_of_cron(when.strip(), _zone(zone), now)
+
+
+def _seconds(span: re.Match[str]) -> int:
+    return int(span[2] or 1) * _SECONDS[span[3][0]]
+
+
+def _next_of_cron(when: str, place: ZoneInfo, now: float) -> float:
+    from cronsim import CronSim, CronSimError
+
+    expression = _ALIASES.get(when.lower(), when)
+    if len(expression.split()) != 5:
+        raise InvalidInput(f"{when[:80]!r} is not {FORMS}.")
+    try:
+        return next(CronSim(expression, datetime.fromtimestamp(now, place))).timestamp()
+    except (CronSimError, StopIteration) as error:
+        raise InvalidInput(f"The cron expression {when[:80]!r} is never due: {error}.") from None
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InvalidInput(f"There is no time zone {name[:80]!r}. Give one such as Europe/Berlin or UTC.") from None

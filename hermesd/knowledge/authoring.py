@@ -1,0 +1,93 @@
+"""The lessons that change memory and learned skills. Nothing here writes; every call blocks."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from hermesd.core.errors import InvalidInput
+from hermesd.core.text import one_line
+from hermesd.knowledge import front_matter, notes, places, skills
+from hermesd.knowledge.notes import Note
+from hermesd.knowledge.skills import Root, Skill, Status
+from hermesd.store.learned import Edit, Kind, Lesson
+from hermesd.workspace import diffing
+
+MAX_SKILL_CHARS = 40_000
+
+
+class Author(Struct, frozen=True):
+    """Who is learning, and from what."""
+
+    home: Path
+    project: str | None
+    source: str
+    session: str | None = None
+    position: int | None = None
+    evidence: str = ""
+
+    def memory(self, path: Path, old: Note | None, new: Note | None) -> Lesson:
+        verb = "Forgot" if new is None else "Updated" if old else "Remembered"
+        kind: Kind = "user" if path == places.user_path(self.home) else "memory"
+        edit = Edit(str(path), str(old) if old else None, str(new) if new else None)
+        summary = f"{verb}: {one_line((new or old or Note('')).text, 160)}"
+        return self._lesson(kind, path.parent != self.home / "memories", summary, edit)
+
+    def new_skill(self, name: str, text: str, *, in_project: bool) -> Lesson:
+        if not skills.NAME.fullmatch(name):
+            raise InvalidInput("A skill's name is up to 64 lower-case letters, digits and single hyphens.")
+        root = Root(places.skills_folder(self.home, self.project if in_project else None), "state", in_project)
+        path = root.folder / name / skills.FILE
+        if path.exists():
+            raise InvalidInput(f"{path} exists already. Choose another name.")
+        text = _stamped(checked(text, path, root), name, "draft")
+        return self._lesson("skill", in_project, f"Drafted the skill {name}", Edit(str(path), None, text))
+
+    def skill_file(self, skill: Skill, path: Path, text: str | None) -> Lesson:
+        """For the text of a SKILL.md, a learned skill's name and status stay as they are."""
+        old = skills.read_text(path) if path.exists() else None
+        if text is not None and path == skill.path:
+            text = checked(text, path, skill.root)
+            now = skills.parse(text, path, skill.root)
+            if skill.status and (now.name, now.status) != (skill.name, skill.status):
+                text = _stamped(text, skill.name, skill.status)
+        elif text is not None:
+            _check_text(text)
+        if text is not None and old:
+            text = diffing.with_endings_of(old, text)
+        if text == old:
+            raise InvalidInput("That changes nothing.")
+        what = "" if path == skill.path else f" ({path.name})"
+        summary = f"Changed the skill {skill.name}{what}"
+        return self._lesson("skill", skill.root.in_project, summary, Edit(str(path), old, text))
+
+    def status(self, skill: Skill, status: Status, why: str) -> Lesson:
+        old = skills.read_text(skill.path)
+        edit = Edit(str(skill.path), old, _stamped(old, skill.name, status))
+        verb = "Archived" if status == "archived" else "Promoted"
+        return self._lesson("skill", skill.root.in_project, f"{verb} the skill {skill.name}: {why}", edit)
+
+    def _lesson(self, kind: Kind, in_project: bool, summary: str, edit: Edit) -> Lesson:
+        project = self.project if in_project else None
+        return Lesson(kind, project, summary, (edit,), self.source, self.evidence, self.session, self.position)
+
+
+def checked(text: str, path: Path, root: Root) -> str:
+    _check_text(text)
+    try:
+        skills.parse(text, path, root)
+    except InvalidInput as error:
+        raise InvalidInput(f"That is not a usable SKILL.md: {error}.") from None
+    return text
+
+
+def _check_text(text: str) -> None:
+    if len(text) > MAX_SKILL_CHARS:
+        raise InvalidInput(f"A skill's file may have {MAX_SKILL_CHARS:,} characters. Move detail into further files.")
+    notes.check_safe(text)
+
+
+def _stamped(text: str, name: str, status: Status) -> str:
+    fields, body = front_matter.parse(text)
+    metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
+    fields = {"name": name, **fields} | {"name": name, "metadata": {**metadata, skills.STATUS_KEY: status}}
+    return front_matter.render(fields, body)

@@ -1,0 +1,93 @@
+"""Search by meaning, with the `embeddings` extra: a small local model whose scores join those of the words."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from anyio import to_thread
+
+from hermesd.core.errors import HermesError
+from hermesd.knowledge.indexing import Indexer
+
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
+_BATCH = 32
+_MAX_COMPARED = 20_000
+_MAX_WAIT_S = 10
+_CANDIDATES = 300
+
+
+def model_folder(home: Path) -> Path:
+    return home / "models" / REPOSITORY
+
+
+class Embedder:
+    def __init__(self, home: Path) -> None:
+        self._folder = model_folder(home)
+        self._model: Any = None
+        self._tokenizer: Any = None
+        self._lock = asyncio.Lock()
+
+    async def catch_up(self, indexer: Indexer, keys: tuple[int, int], limit_s: float) -> bool:
+        """Whether it finished in that time."""
+        deadline = time.monotonic() + limit_s
+        while time.monotonic() < deadline:
+            async with self._lock:
+                if not (rows := await indexer.use(lambda index: index.without_vectors(keys, _BATCH))):
+                    return True
+                vectors = await to_thread.run_sync(self._embed, [text for _, text in rows])
+                packed = [
+                    (key, (127 * v).round().astype("int8").tobytes()) for (key, _), v in zip(rows, vectors, strict=True)
+                ]
+                await indexer.use(lambda index, packed=packed: index.add_vectors(packed))  # type: ignore[misc]
+        return False
+
+    async def fuse(
+        self, indexer: Indexer, query: str, keys: tuple[int, int], scores: Mapping[int, float]
+    ) -> dict[int, float]:
+        """Each kind of score counts for half, in standard deviations over the messages searched."""
+        await self.catch_up(indexer, keys, _MAX_WAIT_S)
+        rows = await indexer.use(lambda index: index.vectors(keys, _MAX_COMPARED))
+        async with self._lock:
+            return await to_thread.run_sync(self._fuse, query, rows, scores) if rows else dict(scores)
+
+    def _fuse(self, query: str, rows: list[tuple[int, bytes]], scores: Mapping[int, float]) -> dict[int, float]:
+        wanted = self._embed([query])[0]
+        import numpy
+
+        matrix = numpy.frombuffer(b"".join(vector for _, vector in rows), "int8").reshape(len(rows), -1)
+        near = matrix @ wanted
+        near = (near - near.mean()) / (near.std() or 1)
+        spread = float(numpy.std([*scores.values(), *[0] * max(len(rows) - len(scores), 0)])) or 1
+        meaning = {key: float(score) for (key, _), score in zip(rows, near, strict=True)}
+        closest = [rows[n][0] for n in numpy.argsort(-near)[:_CANDIDATES]]
+        return {key: scores.get(key, 0) / spread + meaning.get(key, 0) for key in (*scores, *closest)}
+
+    def _embed(self, texts: Sequence[str]) -> Any:
+        self._load()
+        import numpy
+
+        encoded = self._tokenizer.encode_batch([text[:2000] for text in texts])
+        ids, mask = (numpy.array([getattr(x, name) for x in encoded], "int64") for name in ("ids", "attention_mask"))
+        tokens = self._model.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
+        summed = (tokens * mask[:, :, None].astype("float32")).sum(axis=1)
+        return summed / numpy.linalg.norm(summed, axis=1, keepdims=True)
+
+    def _load(self) -> None:
+        if self._model:
+            return
+        advice = "Run `hermesd memory embeddings`, or turn `learning.embeddings` off."
+        try:
+            import onnxruntime
+            import tokenizers
+
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / FILES[0]))
+            self._tokenizer.enable_truncation(256)
+            self._tokenizer.enable_padding()
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1  # It works in the background, beside the user's builds.
+            self._model = onnxruntime.InferenceSession(self._folder / FILES[1], options, ["CPUExecutionProvider"])
+        except Exception as error:  # Both libraries raise bare exceptions.
+            raise HermesError(f"The embedding model cannot be loaded: {error}. {advice}") from None

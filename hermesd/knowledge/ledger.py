@@ -1,0 +1,127 @@
+"""The one way in which anything learned reaches a file, and is taken back."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+from msgspec import structs
+from rapidfuzz import fuzz
+
+from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.knowledge import notes, plugged
+from hermesd.store import learned
+from hermesd.store.database import Database
+from hermesd.store.learned import Edit, Lesson, State
+from hermesd.workspace import diffing, disk
+from hermesd.workspace.content import Content
+from hermesd.workspace.proposal import rebase
+
+_REWORDED_RATIO = 80
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._lock = asyncio.Lock()
+
+    async def learn(self, lesson: Lesson, *, suggest: bool = False) -> Lesson:
+        """It is recorded as a suggestion first, so that a crash cannot leave a change with no record."""
+        async with self._lock:
+            with anyio.CancelScope(shield=True):
+                lesson = await learned.add(self.database, lesson)
+                try:
+                    lesson = lesson if suggest else await self._move(lesson, "applied")
+                except HermesError:
+                    await learned.set_state(self.database, lesson.id, None)
+                    raise
+        return lesson
+
+    async def accept(self, number: int) -> Lesson:
+        """Apply a suggestion, or restore what was reverted."""
+        async with self._lock:
+            if (lesson := await learned.find(self.database, number)).state == "applied":
+                raise InvalidInput(f"Number {number} is in force already.")
+            return await self._move(lesson, "applied")
+
+    async def revert(self, number: int) -> Lesson:
+        """Take a change back, or dismiss a suggestion."""
+        async with self._lock:
+            if (lesson := await learned.find(self.database, number)).state == "reverted":
+                raise InvalidInput(f"Number {number} is reverted already.")
+            if lesson.state == "applied" and (later := await self._built_on(lesson)):
+                raise InvalidInput(f"Number {later} has changed it since. Revert that first.")
+            return await self._move(lesson, "reverted")
+
+    async def roll_back(self, project: str, moment: float) -> tuple[list[Lesson], list[str]]:
+        """Revert all that this project has learned since then. Returns what went, and why the rest could not."""
+        reverted, stuck = [], []
+        for lesson in await learned.of_project(self.database, project, since=moment):
+            try:
+                if lesson.state != "reverted":
+                    reverted.append(await self.revert(lesson.id))
+            except HermesError as error:
+                stuck.append(f"Number {lesson.id} stays. {error}")
+        return reverted, stuck
+
+    async def _built_on(self, lesson: Lesson) -> int | None:
+        results = {(edit.path, edit.after) for edit in lesson.edits if edit.after and lesson.kind != "skill"}
+        for later in await learned.of_project(self.database, lesson.project or "", since=lesson.at):
+            replaces = any(edit.after and (edit.path, edit.before) in results for edit in later.edits)
+            if later.id > lesson.id and later.state == "applied" and replaces:
+                return later.id
+        return None
+
+    async def _move(self, lesson: Lesson, state: State) -> Lesson:
+        with anyio.CancelScope(shield=True):
+            if "applied" in (lesson.state, state):
+                edits = [e if state == "applied" else Edit(e.path, e.after, e.before) for e in lesson.edits]
+                await to_thread.run_sync(_change_files if lesson.kind == "skill" else _change_entries, edits)
+                for edit in edits if lesson.kind != "skill" else ():
+                    old, new = (side and notes.parse(side).text for side in (edit.before, edit.after))
+                    await plugged.tell(old, new, lesson.project)
+            await learned.set_state(self.database, lesson.id, state)
+        return structs.replace(lesson, state=state)
+
+
+def diff(lesson: Lesson) -> str:
+    def text(side: str | None) -> str:
+        return f"{side.removesuffix(chr(10))}\n" if side else ""
+
+    return "".join(
+        f"--- {edit.path}\n+++ {edit.path}\n{diffing.unified(text(edit.before), text(edit.after))}"
+        for edit in lesson.edits
+    )
+
+
+def _change_entries(edits: list[Edit]) -> None:
+    for edit in edits:
+        path = Path(edit.path)
+        old, new = (notes.parse(side) if side else None for side in (edit.before, edit.after))
+        if notes.swap(path, old, new):
+            continue
+        assert old
+        texts = [note.text for note in notes.read(path)]
+        done = new.text in texts if new else not any(fuzz.ratio(old.text, t) >= _REWORDED_RATIO for t in texts)
+        if not done:
+            raise HermesError(f"That entry in {path} has changed since. Edit the file instead.")
+
+
+def _change_files(edits: list[Edit]) -> None:
+    """Around whatever a person has changed since. Every file is checked before any is written."""
+    writes = []
+    for edit in edits:
+        real = Path(os.path.realpath(edit.path))
+        now = Content.decode(found[0]) if (found := disk.read(real)) else None
+        before, after = (
+            None if x is None else now.with_text(x) if now else Content.new(x) for x in (edit.before, edit.after)
+        )
+        try:
+            writes.append((real, rebase(before, after, now)))
+        except diffing.Conflict:
+            raise HermesError(f"{edit.path} has changed in the same place since. Edit the file instead.") from None
+    for real, content in writes:
+        disk.write(real, content.data if content else None)
+        if content is None and real.parent.is_dir() and not any(real.parent.iterdir()):
+            real.parent.rmdir()

@@ -1,0 +1,62 @@
+"""Text as searchable words: identifiers by their parts too, and scripts without spaces as pairs of characters."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002ffff]+")
+_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CAMEL = re.compile(r"\b\w*(?:[a-z\d][A-Z]|[A-Z]{2}[a-z])\w*")
+_WORD = re.compile(r"[^\W_]+")
+_COMPOUND = re.compile(r"[^\W_]+(?:[-_./:]+[^\W_]+)+")
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
+_LONG_WORD = re.compile(r"\w{80,}", re.ASCII)
+_FILLERS = (
+    "a about again all also am an and any are as at be been being but by can could d did do does doing for from had "
+    "has have he her hers him his how i if in into is it its just ll m me my of on or our please re s she should so "
+    "some t than that the their them then there these they this those to us ve was we were what when where which "
+    "who whom why will with would you your"
+)
+_FILLER = frozenset(_FILLERS.split())
+MAX_TERMS = 32
+
+
+def spread(text: str) -> str:
+    """The text with the further words by which it can be found."""
+    text = _CAMEL.sub(lambda match: f"{match[0]} {_HUMP.sub(' ', match[0])}", _LONG_WORD.sub(" ", text))
+    return (
+        text if text.isascii() else _UNSPACED.sub(lambda match: f" {' '.join(_pairs(match[0]))} {match[0][-1]} ", text)
+    )
+
+
+def terms(query: str) -> list[str]:
+    """What to look for, any of which counts. A term with spaces is a phrase, and one that ends in * is a prefix."""
+    query = _LONG_WORD.sub(" ", query[:2000])
+    found = [pair for run in _UNSPACED.findall(query) for pair in _pairs(run) or [f"{run}*"]]
+    rest = _UNSPACED.sub(" ", query)
+    phrases = [*_COMPOUND.findall(rest), *re.findall(r'"([^"]+)"', rest), *_CAMEL.findall(rest)]
+    found += [" ".join(_WORD.findall(_HUMP.sub(" ", phrase))).lower() for phrase in phrases]
+    words = [word.lower() for word in _WORD.findall(spread(rest))]
+    found += [word for word in words if word not in _FILLER]
+    return list(dict.fromkeys(filter(None, found or words)))[:MAX_TERMS]
+
+
+@lru_cache(maxsize=8192)
+def stems(text: str) -> frozenset[str]:
+    return frozenset(_ENDING.sub("", word) for word in _WORD.findall(spread(text).lower()) if word not in _FILLER)
+
+
+def most_relevant(query: str, texts: Sequence[str], limit: int) -> list[int]:
+    """The positions of the texts that share the rarest words with the query, best first."""
+    wanted = stems.__wrapped__(query[:4000])
+    shared = [wanted & stems(text) for text in texts]
+    counts = Counter(word for words in shared for word in words)
+    scores = [sum(math.log(1 + len(texts) / counts[word]) for word in words) for words in shared]
+    floor = max(scores, default=0) / 2
+    return sorted((n for n, score in enumerate(scores) if score > floor), key=lambda n: -scores[n])[:limit]
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[at : at + 2] for at in range(len(run) - 1)]

@@ -1,0 +1,91 @@
+"""What a schedule may do with nobody there, which is settled when it is made."""
+
+import os
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from hermesd.core import timetable
+from hermesd.core.errors import InvalidInput
+from hermesd.core.text import one_line
+from hermesd.policy import gate
+from hermesd.policy.commands import analyse
+from hermesd.policy.paths import Territory
+from hermesd.store import schedules
+from hermesd.store.database import Database
+from hermesd.store.grants import Grant
+from hermesd.store.schedules import Schedule
+
+
+class Wish(Struct, frozen=True):
+    prompt: str
+    when: str
+    name: str = ""
+    timezone: str = ""
+    allow: tuple[str, ...] = ()
+
+
+def plan(wish: Wish, cwd: Path, home: Path, env: Mapping[str, str]) -> Schedule:
+    """Blocking."""
+    if not wish.prompt.strip():
+        raise InvalidInput("A schedule needs a prompt.")
+    zone = wish.timezone or _local_zone(env)
+    grants = [grant for item in wish.allow for grant in _grants(item, Territory((cwd,), home), env)]
+    name, due_at = one_line(wish.name or wish.prompt, 60), timetable.first_due(wish.when, zone, time.time())
+    return Schedule(name, wish.prompt, str(cwd), wish.when.strip(), zone, tuple(dict.fromkeys(grants)), due_at)
+
+
+async def manage(database: Database, schedule: Schedule, action: str) -> str:
+    if action == "remove":
+        await schedules.remove(database, schedule.id)
+    elif action == "run":
+        await schedules.change(database, schedule.id, run_now=True)
+    else:
+        due_at, now = schedule.due_at, time.time()
+        if action == "resume" and schedule.paused and due_at and due_at < now:
+            # What fell due during a pause was not missed, unless it was the only run.
+            due_at = timetable.next_due(schedule.when, schedule.timezone, due_at, now) or due_at
+        await schedules.change(database, schedule.id, paused=action == "pause", due_at=due_at)
+    done = {"remove": "is removed", "run": "will start in a moment", "pause": "is paused", "resume": "is resumed"}
+    return f"Schedule {schedule.id} ({schedule.name}) {done[action]}."
+
+
+def described(schedule: Schedule) -> str:
+    due = (
+        schedule.due_at
+        and f"next at {datetime.fromtimestamp(schedule.due_at, ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M}"
+    )
+    allowed = ", ".join(f"{grant.kind} `{grant.subject}`" for grant in schedule.grants)
+    rows = (
+        f"{f'{schedule.id}. ' if schedule.id else ''}{schedule.name}",
+        f"When: {schedule.when} ({schedule.timezone}), {'paused' if schedule.paused else due or 'done'}",
+        f"In: {schedule.cwd}",
+        f"Unasked, besides reading: {allowed or 'nothing'}",
+        schedule.last_result and f"Last run: {schedule.last_result}",
+        schedule.last_session and f"Its session: {schedule.last_session}",
+        f"Prompt: {schedule.prompt}",
+    )
+    return "\n  ".join(filter(None, rows))
+
+
+def _grants(item: str, territory: Territory, env: Mapping[str, str]) -> tuple[Grant, ...]:
+    kind, _, subject = item.partition(":")
+    if kind in ("host", "tool") and subject.strip():
+        return (Grant("host", subject.strip().lower()) if kind == "host" else Grant("tool", subject.strip()),)
+    cwd = territory.roots[0]
+    verdict = gate.judge(
+        gate.Runs(item, cwd, analyse(item, cwd, territory, env.get("HOME", "/"))), "ask", territory, ()
+    )
+    if verdict.action != "run" and not verdict.offer:
+        raise InvalidInput(f"`{one_line(item, 100)}` cannot be allowed in advance. {verdict.reason or ''}".strip())
+    return verdict.offer
+
+
+def _local_zone(env: Mapping[str, str]) -> str:
+    named = env.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
+    zone = named.rpartition("zoneinfo/")[2]
+    return "UTC" if zone.startswith("/") else zone

@@ -1,0 +1,123 @@
+"""The record of what was learned, of how learned skills fared, and of the learning that is still to do."""
+
+import time
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, structs
+
+from hermesd.core.errors import NotFound
+from hermesd.store.database import Database, Statement
+
+Kind = Literal["memory", "user", "skill"]
+State = Literal["applied", "suggested", "reverted"]
+
+_COLUMNS = "kind, project, summary, edits, source, evidence, session, position, state, at, id"
+
+
+class Edit(Struct, frozen=True):
+    """For a memory file, one entry before and after; for a skill, the whole file. None means that there is none."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+class Lesson(Struct, frozen=True):
+    kind: Kind
+    project: str | None  # None for every project
+    summary: str
+    edits: tuple[Edit, ...]
+    source: str
+    evidence: str = ""
+    session: str | None = None
+    position: int | None = None  # in that session's log
+    state: State = "suggested"
+    at: float = 0.0
+    id: int = 0
+
+
+async def add(database: Database, lesson: Lesson) -> Lesson:
+    lesson = structs.replace(lesson, at=time.time())
+    row = structs.astuple(structs.replace(lesson, edits=msgspec.json.encode(lesson.edits).decode()))[:-1]
+    sql = f"INSERT INTO lessons ({_COLUMNS}) VALUES ({'?, ' * len(row)}NULL) RETURNING id"
+    return structs.replace(lesson, id=(await database.read(sql, *row))[0][0])
+
+
+async def set_state(database: Database, lesson: int, state: State | None) -> None:
+    """None removes the record."""
+    if state:
+        await database.write(("UPDATE lessons SET state = ? WHERE id = ?", [(state, lesson)]))
+    else:
+        await database.write(("DELETE FROM lessons WHERE id = ?", [(lesson,)]))
+
+
+async def find(database: Database, lesson: int) -> Lesson:
+    if not 0 < lesson < 2**63 or not (rows := await _select(database, "id = ?", lesson)):
+        raise NotFound(f"Nothing learned has the number {lesson}. `/learned` lists them.")
+    return rows[0]
+
+
+async def of_project(database: Database, project: str, limit: int = -1, since: float = 0) -> list[Lesson]:
+    """With those for every project, newest first."""
+    where = "(project = ? OR project IS NULL) AND at >= ? ORDER BY id DESC LIMIT ?"
+    return await _select(database, where, project, since, limit)
+
+
+async def projects(database: Database) -> list[str | None]:
+    """Those that have learned anything. None stands for what all share."""
+    return [project for (project,) in await database.read("SELECT DISTINCT project FROM lessons")]
+
+
+async def _select(database: Database, where: str, *parameters: object) -> list[Lesson]:
+    rows = await database.read(f"SELECT {_COLUMNS} FROM lessons WHERE {where}", *parameters)
+    return [Lesson(*row[:3], msgspec.json.decode(row[3], type=tuple[Edit, ...]), *row[4:]) for row in rows]  # type: ignore[call-arg]
+
+
+class Record(Struct, frozen=True):
+    """How a skill has fared."""
+
+    successes: int = 0
+    failures: int = 0
+    used_at: float = 0.0
+
+
+def using(path: str, turn: str, ok: bool | None) -> Statement:
+    """One outcome for each turn. None is a use that says nothing either way."""
+    return "INSERT OR REPLACE INTO skill_uses VALUES (?, ?, ?, ?)", [(path, turn, time.time(), ok)]
+
+
+def failing(turn: str) -> Statement:
+    return "UPDATE skill_uses SET ok = 0 WHERE turn = ?", [(turn,)]
+
+
+async def used_in(database: Database, turn: str) -> list[str]:
+    return [path for (path,) in await database.read("SELECT path FROM skill_uses WHERE turn = ?", turn)]
+
+
+async def record_of(database: Database, path: str, since: float = 0) -> Record:
+    sql = "SELECT total(ok = 1), total(ok = 0), coalesce(max(at), 0) FROM skill_uses WHERE path = ? AND at >= ?"
+    ((successes, failures, used_at),) = await database.read(sql, path, since)
+    return Record(int(successes), int(failures), used_at)
+
+
+def wanting_reflection(session: str) -> Statement:
+    return "INSERT OR IGNORE INTO unreflected VALUES (?)", [(session,)]
+
+
+def having_reflected(session: str) -> Statement:
+    return "DELETE FROM unreflected WHERE session = ?", [(session,)]
+
+
+async def unreflected(database: Database) -> list[str]:
+    return [session for (session,) in await database.read("SELECT session FROM unreflected ORDER BY rowid")]
+
+
+async def mark(database: Database, name: str) -> tuple[float, int]:
+    """When something was last done, and a count that goes with it."""
+    rows = await database.read("SELECT at, count FROM marks WHERE name = ?", name)
+    return (rows[0][0], rows[0][1]) if rows else (0.0, 0)
+
+
+async def set_mark(database: Database, name: str, count: int = 0) -> None:
+    await database.write(("INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", [(name, time.time(), count)]))

@@ -1,0 +1,57 @@
+"""Prompts that run by the clock."""
+
+import msgspec
+from msgspec import Struct, structs
+
+from hermesd.core.errors import NotFound
+from hermesd.store.database import Database
+from hermesd.store.grants import Grant
+
+
+class Schedule(Struct, frozen=True):
+    name: str
+    prompt: str
+    cwd: str
+    when: str
+    timezone: str
+    grants: tuple[Grant, ...] = ()
+    due_at: float | None = None  # None once a one-off has run
+    paused: bool = False
+    run_now: bool = False
+    last_session: str | None = None
+    last_result: str | None = None
+    id: int = 0
+
+    @property
+    def wanted_at(self) -> float | None:
+        return 0 if self.run_now else None if self.paused else self.due_at
+
+
+async def add(database: Database, schedule: Schedule) -> Schedule:
+    sql = "INSERT INTO schedules (body) VALUES (?) RETURNING id"
+    ((number,),) = await database.read(sql, msgspec.json.encode(schedule).decode())
+    return structs.replace(schedule, id=number)
+
+
+async def change(database: Database, number: int, **fields: object) -> None:
+    """In one statement, so that the scheduler and a user never undo each other's changes."""
+    sql = "UPDATE schedules SET body = json_patch(body, ?) WHERE id = ?"
+    await database.write((sql, [(msgspec.json.encode(fields).decode(), number)]))
+
+
+async def remove(database: Database, number: int) -> None:
+    await database.write(("DELETE FROM schedules WHERE id = ?", [(number,)]))
+
+
+async def every(database: Database) -> list[Schedule]:
+    rows = await database.read("SELECT id, body FROM schedules ORDER BY id")
+    return [structs.replace(msgspec.json.decode(body, type=Schedule), id=number) for number, body in rows]
+
+
+async def find(database: Database, which: str) -> Schedule:
+    """By number, or by a name that no other has."""
+    schedules = await every(database)
+    found = [x for x in schedules if str(x.id) == which] or [x for x in schedules if x.name == which]
+    if len(found) != 1:
+        raise NotFound(f"There is no one schedule {which[:80]!r}. Give a number from the list.")
+    return found[0]

@@ -1,0 +1,80 @@
+"""Tools from plugins: plain functions, whose signatures give the schemas."""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+from anyio import to_thread
+
+from hermesd import plugins
+from hermesd.core.entries import CallView
+from hermesd.core.errors import HermesError
+from hermesd.policy.gate import Acts, Effect, Reads
+from hermesd.store.grants import Grant
+from hermesd.tools.registry import builtin, listing_of
+from hermesd.tools.tool import Call, Host, Listing, Outcome, Tool
+
+
+class _Plugged(Tool, frozen=True):
+    listed = False
+    function: ClassVar[Callable[..., Any]]
+    takes_cwd: ClassVar[bool]
+
+    def view(self, cwd: Path) -> CallView:
+        return CallView(self.name)
+
+    async def effect(self, host: Host) -> Effect:
+        if getattr(type(self).function, "read_only", False) is True:
+            return Reads()
+        return Acts(f"{self.name} {msgspec.json.encode(self).decode()}", needs=(Grant("tool", self.name),))
+
+    async def run(self, call: Call) -> Outcome:
+        arguments = {field[1:]: value for field, value in msgspec.structs.asdict(self).items()}
+        arguments |= {"cwd": call.host.cwd} if self.takes_cwd else {}
+        try:
+            result = await to_thread.run_sync(partial(type(self).function, **arguments), abandon_on_cancel=True)
+        except (Exception, SystemExit) as error:
+            raise HermesError(f"{self.name} failed: {plugins.described(error)}") from None
+        return Outcome(result if isinstance(result, str) else msgspec.json.encode(result, enc_hook=str).decode())
+
+
+@cache
+def listings() -> tuple[Listing, ...]:
+    """Blocking at the first call."""
+    found = []
+    for name, function in plugins.load("tools").items():
+        try:
+            found.append(_listing(name, function))
+        except Exception as error:
+            plugins.refuse("tools", name, error)
+    return tuple(found)
+
+
+def _listing(name: str, function: Callable[..., Any]) -> Listing:
+    taken = {"tool_call", *(listing.spec.name for listing in builtin())}
+    if name in taken or name.startswith("mcp_") or not re.fullmatch(r"[A-Za-z]\w{0,63}", name):
+        raise ValueError("its name is taken, or is not letters, digits and _")
+    if not function.__doc__ or inspect.iscoroutinefunction(function):
+        raise ValueError("it must be a plain function with a docstring")
+    hints = typing.get_type_hints(function, include_extras=True)
+    parameters = inspect.signature(function).parameters
+    # Stored under other names, so that an argument may be called `name` or `run`.
+    names = {f"_{key}": key for key in parameters if key != "cwd"}
+    fields: list[Any] = [
+        (
+            field,
+            hints.get(key, str),
+            *(() if (value := parameters[key].default) is inspect.Parameter.empty else (value,)),
+        )
+        for field, key in names.items()
+    ]
+    namespace = {"name": name, "function": function, "takes_cwd": "cwd" in parameters, "__doc__": function.__doc__}
+    tool = msgspec.defstruct(
+        name, fields, bases=(_Plugged,), namespace=namespace, frozen=True, kw_only=True, rename=names
+    )
+    return listing_of(typing.cast(type[Tool], tool), "plugins")

@@ -1,0 +1,138 @@
+"""Git worktrees in which to work apart. The user's index, stash and refs are never touched. Every call blocks."""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from hermesd.core.errors import HermesError, InvalidInput, NotFound
+from hermesd.workspace import disk, git
+from hermesd.workspace.content import Content
+from hermesd.workspace.proposal import Change
+
+NAME = re.compile(r"\w[\w.-]{0,60}", re.ASCII)
+_TIMEOUT_S = 600
+_IDENTITY = {
+    f"GIT_{who}_{what}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for what, value in (("NAME", "hermesd"), ("EMAIL", "hermesd@localhost"))
+}
+
+
+class Worktree(Struct, frozen=True):
+    folder: str
+    origin: str  # the top of the work tree that it copies
+    within: str  # the working directory, relative to either
+    base: str  # a commit of the origin as it then was, uncommitted changes included
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.folder)
+
+    @property
+    def cwd(self) -> Path:
+        return Path(self.folder, self.within)
+
+
+def create(home: Path, cwd: Path, env: Mapping[str, str]) -> Worktree:
+    if not (top := git.work_tree(cwd)):
+        raise InvalidInput(f"{cwd} is not in a git repository, so it cannot have a worktree.")
+    try:
+        head = _git(top, env, "rev-parse", "--verify", "HEAD").decode().strip()
+    except HermesError:
+        raise InvalidInput("A worktree needs a repository with at least one commit.") from None
+    tree, base = _tree_of(top, env), head
+    if tree != _git(top, env, "rev-parse", "HEAD^{tree}").decode().strip():
+        commit = "commit-tree", "--no-gpg-sign", "-p", head, "-m", "Uncommitted changes", tree
+        base = _git(top, {**env, **_IDENTITY}, *commit).decode().strip()
+    folder = home / "worktrees" / f"{re.sub(r'[^A-Za-z0-9]+', '_', top.name)[:40]}-{secrets.token_hex(3)}"
+    worktree = Worktree(str(folder), str(top), str(cwd.relative_to(top)), base)
+    disk.write(_record(folder), msgspec.json.encode(worktree))
+    try:
+        _git(top, env, "worktree", "add", "--detach", str(folder), base)
+    except HermesError:
+        _record(folder).unlink()
+        raise
+    worktree.cwd.mkdir(parents=True, exist_ok=True)
+    return worktree
+
+
+def find(home: Path, name: str) -> Worktree:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        if NAME.fullmatch(name) and (folder := home / "worktrees" / name).is_dir():
+            return msgspec.json.decode(_record(folder).read_bytes(), type=Worktree)
+    raise NotFound(f"There is no worktree {name[:80]!r}. `/worktree list` shows them, and `/worktree leave` goes back.")
+
+
+def of_folder(home: Path, cwd: Path) -> list[Worktree]:
+    found = []
+    for record in sorted((home / "worktrees").glob("*.json")):
+        with contextlib.suppress(NotFound):
+            found.append(find(home, record.stem))
+    return [worktree for worktree in found if cwd.is_relative_to(worktree.origin)]
+
+
+def changes(worktree: Worktree, env: Mapping[str, str]) -> tuple[list[Change], list[str]]:
+    """What was done in it, at the origin's paths, and the names of changes that an edit cannot carry."""
+    folder, found, left = Path(worktree.folder), [], []
+    rows = _git(folder, env, "diff-tree", "-r", "-z", "--no-renames", worktree.base, _tree_of(folder, env)).split(b"\0")
+    for facts, raw in zip(rows[0:-1:2], rows[1::2], strict=True):
+        (old_mode, new_mode, blob, *_), name = facts.decode().lstrip(":").split(), os.fsdecode(raw)
+        modes = {old_mode, new_mode} - {"000000"}
+        regular = modes <= {"100644", "100755"}
+        if not regular or len(modes) > 1:
+            left.append(f"{name} ({'its mode' if regular else 'a link or a submodule'})")
+        try:
+            if regular:
+                old = _git(folder, env, "cat-file", "--filters", f"--path={name}", blob) if int(old_mode) else None
+                new = disk.read(folder / name) if int(new_mode) else None
+                before, after = (None if data is None else Content.decode(data) for data in (old, new and new[0]))
+                path = Path(worktree.origin, name)
+                found.append(Change(path, path, before, after, int(new_mode, 8) & 0o777 or None))
+        except HermesError:
+            left.append(f"{name} (too large)")
+    return found, left
+
+
+def remove(worktree: Worktree, env: Mapping[str, str]) -> None:
+    """Only for one whose work is all in the origin."""
+    _git(Path(worktree.origin), env, "worktree", "remove", "--force", worktree.folder)
+    _record(Path(worktree.folder)).unlink(missing_ok=True)
+
+
+def _record(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.json")
+
+
+def _tree_of(top: Path, env: Mapping[str, str]) -> str:
+    """All that git does not ignore, staged in a copy of the index."""
+    own = top / os.fsdecode(_git(top, env, "rev-parse", "--git-path", "index")).removesuffix("\n")
+    with tempfile.TemporaryDirectory(prefix="hermesd-") as scratch:
+        copy = os.path.join(scratch, "index")
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy2(own, copy)
+        _git(top, env, "add", "--all", index=copy)
+        return _git(top, env, "write-tree", index=copy).decode().strip()
+
+
+def _git(top: Path, env: Mapping[str, str], *arguments: str, index: str | None = None) -> bytes:
+    command = ["git", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", *arguments]
+    clean = {name: value for name, value in env.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
+    # The agent can write in the work tree, so no program is taken from there.
+    clean["PATH"] = ":".join(p for p in os.get_exec_path(env) if p[:1] == "/" and not Path(p).is_relative_to(top))
+    clean |= {"GIT_INDEX_FILE": index} if index else {}
+    try:
+        done = subprocess.run(command, cwd=top, env=clean, input=b"", capture_output=True, timeout=_TIMEOUT_S)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise HermesError(f"git {arguments[0]} failed: {error}") from None
+    if done.returncode:
+        raise HermesError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[-500:]}")
+    return done.stdout
