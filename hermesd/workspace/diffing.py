@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from hermesd.workspace.lines import ending, split, to_lf, usual_ending
+from hermesd.workspace.lines import ending, join, split, to_lf, usual_ending
 
 # The best alignment needs a bit of memory for each pair of lines. Anything larger is cut into pieces first.
 _MAX_PAIRS = 25_000_000
@@ -146,11 +146,7 @@ def with_endings_of(original: str, text: str, default: str | None = None) -> str
         last = max(min(max(stop - 1, start), len(old) - 1), 0)
         ends = [(ending(old[min(start + n, last)]) if old else "") or usual for n in range(len(lines))]
         changes.append(Splice(start, stop, tuple(x.replace("\n", e) for x, e in zip(lines, ends, strict=True))))
-    result = apply(old, changes)
-    # A lone CR before an empty LF line would read as one CRLF.
-    return "".join(
-        "\r\n" if line == "\n" and before.endswith("\r") else line for before, line in pairwise(["", *result])
-    )
+    return join(apply(old, changes))
 
 
 def excerpts(old: str, new: str) -> list[tuple[int, list[str], list[Splice]]]:

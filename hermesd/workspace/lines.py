@@ -1,6 +1,8 @@
 """Lines as editors count them: only LF, CRLF and CR end one, never a form feed or U+2028."""
 
 import re
+from collections.abc import Iterable
+from itertools import pairwise
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _FALSE_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # where str.splitlines would split too
@@ -17,6 +19,16 @@ def split(text: str) -> list[str]:
         piece, start = text[start:stop], stop
         lines += _LINE.findall(piece) if any(x in piece for x in _FALSE_BREAKS) else piece.splitlines(keepends=True)
     return lines
+
+
+def join(pieces: Iterable[str]) -> str:
+    """Keeps a lone CR and an empty LF line after it from reading as one CRLF."""
+    kept = pairwise(["", *filter(None, pieces)])
+    return "".join([f"\r{piece}" if piece[0] == "\n" and before.endswith("\r") else piece for before, piece in kept])
+
+
+def without_last_ending(text: str) -> str:
+    return text.removesuffix("\n").removesuffix("\r")
 
 
 def to_lf(text: str) -> str:

@@ -10,7 +10,7 @@ from hermesd.core.errors import HermesError
 from hermesd.workspace import diffing
 from hermesd.workspace.disk import MAX_FILE_BYTES
 from hermesd.workspace.indentation import correspondence, reindent
-from hermesd.workspace.lines import split, to_lf, usual_ending
+from hermesd.workspace.lines import ending, join, split, to_lf, usual_ending, without_last_ending
 
 _QUOTES = dict.fromkeys("‘’‚‛", "'") | dict.fromkeys("“”„‟", '"')
 _MAX_LISTED = 10
@@ -80,8 +80,10 @@ def splice(text: str, spans: Sequence[Span]) -> str:
         line, counted = line + view.count("\n", counted, first), first
         end = line + len(split(view[first:stop]))
         restored = diffing.with_endings_of("".join(lines[line:end]), _substitute(view, first, stop, members), usual)
-        changes.append(diffing.Splice(line, end, (restored,)))
-    return "".join(diffing.apply(lines, changes))
+        # The ending of a line that the edit stops short of is not the edit's to change.
+        own = ending(lines[end - 1]) if members[-1].stop < stop else ""
+        changes.append(diffing.Splice(line, end, (without_last_ending(restored), own) if own else (restored,)))
+    return join(diffing.apply(lines, changes))
 
 
 def bare_lines(view: str) -> list[str]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hermesd.core.errors import InvalidInput
 from hermesd.workspace import matching
-from hermesd.workspace.lines import to_lf
+from hermesd.workspace.lines import to_lf, usual_ending, without_last_ending
 from hermesd.workspace.matching import Mismatch, Span
 
 _HEADER = re.compile(r"\*\*\* *(Add|Update|Delete|Move) File: *(\S.*)")
@@ -99,6 +99,8 @@ def _take(line: str, files: list[FilePatch]) -> bool:
 
 
 def apply(text: str, chunks: list[Chunk]) -> str:
+    if text and not text.endswith(("\n", "\r")):  # It keeps having no final newline.
+        return without_last_ending(apply(text + usual_ending(text), chunks))
     view = to_lf(text)
     file = matching.bare_lines(view)
     offsets = [0, *accumulate(len(line) + 1 for line in file)]
@@ -113,11 +115,8 @@ def apply(text: str, chunks: list[Chunk]) -> str:
         except Mismatch as error:
             raise Mismatch(f"Hunk {number}: {error}") from None
         position = first + len(chunk.old)
-        start, stop, new = offsets[first], offsets[position], "".join(f"{line}\n" for line in lines)
-        if stop > len(view):  # The file has no final newline, and keeps having none.
-            start, new = (start - 1, f"\n{new}"[:-1]) if first else (start, new[:-1])
         if chunk.old != chunk.new:
-            spans.append(Span(start, min(stop, len(view)), new))
+            spans.append(Span(offsets[first], offsets[position], "".join(f"{line}\n" for line in lines)))
     return matching.splice(text, _in_order(spans))
 
 

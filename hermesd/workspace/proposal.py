@@ -14,7 +14,7 @@ from hermesd.core.text import clip
 from hermesd.workspace import diffing
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.diffing import Splice
-from hermesd.workspace.lines import split, to_lf
+from hermesd.workspace.lines import join, split, to_lf
 
 _MAX_TRIVIAL_GAP_LINES = 2
 _LOGGED_WHOLE_CHARS = 16_000
@@ -75,7 +75,7 @@ class Proposal:
         for index, splices in chosen.items():
             change = self.changes[index]
             if change.base and change.base.text is not None and None not in splices:
-                text = "".join(diffing.apply(split(change.base.text), filter(None, splices)))
+                text = join(diffing.apply(split(change.base.text), filter(None, splices)))
                 change = structs.replace(change, result=change.base.with_text(text))
             changes.append(change)
         return Proposal(changes, self.remarks)
