@@ -128,16 +128,19 @@ def _changed(path: Path, values: dict[tuple[str, ...], object]) -> bytes | None:
         for keys, value in values.items():
             text = jsonc.assign(text, keys, value)
     except (ValueError, RecursionError) as error:
-        wanted = ""
-        for keys, value in values.items():
-            wanted = jsonc.assign(wanted, keys, value)
-        raise HermesError(
-            f"{path} was left as it is. {error}. Mend it and try again, or add this yourself:\n{wanted}"
-        ) from None
+        raise _refusal(path, str(error), values) from None
     if text == old:
         return None
-    disk.check_writable(path.resolve(), found[1] if found else None)
+    if obstacle := disk.write_obstacle(path.resolve(), found[1] if found else None):
+        raise _refusal(path, obstacle.rstrip("."), values)
     return text.encode(errors="surrogateescape")
+
+
+def _refusal(path: Path, reason: str, values: dict[tuple[str, ...], object]) -> HermesError:
+    wanted = ""
+    for keys, value in values.items():
+        wanted = jsonc.assign(wanted, keys, value)
+    return HermesError(f"{path} was left as it is. {reason}. Mend that and try again, or add this yourself:\n{wanted}")
 
 
 def _change(path: Path, values: dict[tuple[str, ...], object]) -> None:
