@@ -11,14 +11,19 @@ from hermesd.knowledge import words
 from hermesd.knowledge.embeddings import Embedder
 from hermesd.knowledge.indexing import Indexer
 from hermesd.store import sessions
-from hermesd.store.index import EVERYTHING, MAX_MESSAGES, Index, Message
+from hermesd.store.index import EVERYTHING, NUMBER_BITS, Index, Message
 from hermesd.store.sessions import SessionInfo
 
-# An answer often lies beside the message that has the question's words.
-_NEIGHBOURS = {-2: 0.3, -1: 0.3, 1: 0.3, 2: 0.3}
-# Scoring costs time for each match, so only this many are scored for each form of the query.
-_MAX_SCORED = 3000
-_SPREAD_FROM = 300
+# An answer often lies near the question's words, so a word that a message lacks counts in part from its neighbours,
+# and every word counts again, in part, from anywhere in its session.
+_NEIGHBOURS = {-2: 0.35, -1: 0.5, 1: 0.5, 2: 0.35}
+_SESSION_WEIGHT = 0.5
+# Scoring costs time for each match, so this many are shared among a query's words, the rarest served first.
+_MAX_SCORED = 9000
+_CANDIDATES = 100
+
+
+_Found = tuple[str, int, Message, Message | None, Message | None]
 
 
 class Hit(Struct, frozen=True):
@@ -37,12 +42,12 @@ async def search(
         return []
     await indexer.catch_up(project)
     keys = await indexer.use(lambda index: index.keys_of(project)) if project else EVERYTHING
-    scores = await indexer.use(lambda index: _with_neighbours(_scores(index, terms, keys)))
+    scores = await indexer.use(lambda index: _scores(_by_term(index, terms, keys), limit))
     if embedder:
         scores = await embedder.fuse(indexer, query, keys, scores)
     found = await indexer.use(lambda index: _best(index, scores, limit, skip))
     infos = await sessions.find_many(indexer.database, {session for session, *_ in found})
-    return [Hit(infos[session], *rest) for session, *rest in found if session in infos]  # type: ignore[arg-type]
+    return [Hit(infos[row[0]], *row[1:]) for row in found if row[0] in infos]
 
 
 def excerpt(text: str, query: str, limit: int) -> str:
@@ -62,47 +67,52 @@ def excerpt(text: str, query: str, limit: int) -> str:
     return f"{'…' if start else ''}{text[start : start + limit]}{'…' if start + limit < len(text) else ''}"
 
 
-def _scores(index: Index, terms: Sequence[str], keys: tuple[int, int]) -> dict[int, float]:
+def _by_term(index: Index, terms: Sequence[str], keys: tuple[int, int]) -> list[dict[int, float]]:
+    """Every message with a rare word, however old. A common word reaches the newest, and those with another too."""
     quoted = [f'"{term[:-1]}"*' if term.endswith("*") else f'"{term}"' for term in terms]
-    counts = {term: index.count(term, keys, _MAX_SCORED) for term in quoted}
-    rare: list[str] = []
-    common: list[str] = []
-    room = _MAX_SCORED
-    for term in sorted(filter(counts.__getitem__, counts), key=counts.__getitem__):
-        room -= counts[term]
-        (rare if room > 0 else common).append(term)
-    if not common:
-        return index.scores(" OR ".join(rare), keys, _MAX_SCORED) if rare else {}
-    # Every message with a rare word is scored, however old. Common words alone reach the newest messages, and any
-    # that has several of them.
-    either = " OR ".join(common)
-    forms = [either, f"({' OR '.join(common[:1])}) AND ({' OR '.join(common[1:])})" if common[1:] else ""]
-    forms += [" AND ".join(common) if common[2:] else ""]
-    forms += [" OR ".join(rare), f"({' OR '.join(rare)}) AND ({either})"] if rare else []
-    scores: dict[int, float] = {}
-    for form in filter(None, forms):
-        scores |= index.scores(form, keys, _MAX_SCORED)
-    return scores
+    counts = {term: count for term in quoted if (count := index.count(term, keys, _MAX_SCORED))}
+    found, room = {}, _MAX_SCORED
+    for done, term in enumerate(sorted(counts, key=counts.__getitem__)):
+        found[term] = index.scores(term, keys, room // (len(counts) - done))
+        room -= len(found[term])
+    common = [term for term, scores in found.items() if len(scores) < counts[term]]
+    for group in {tuple(common[:2]), tuple(common)} if common[1:] else ():
+        for key, score in index.scores(" AND ".join(group), keys, _MAX_SCORED // 9).items():
+            for term in group:
+                found[term].setdefault(key, score / len(group))
+    return list(found.values())
 
 
-def _with_neighbours(scores: dict[int, float]) -> dict[int, float]:
-    spread: dict[int, float] = defaultdict(float)
-    for key in heapq.nlargest(_SPREAD_FROM, scores, key=scores.__getitem__):
-        for near in (key, *(key + step for step in _NEIGHBOURS)):
-            if near not in spread:
-                around = sum(weight * scores.get(near - step, 0) for step, weight in _NEIGHBOURS.items())
-                spread[near] = scores.get(near, 0) + around
-    return scores | spread
+def _scores(by_term: list[dict[int, float]], limit: int) -> dict[int, float]:
+    own: dict[int, float] = defaultdict(float)
+    around: dict[int, float] = defaultdict(float)  # by session
+    for scores in by_term:
+        best: dict[int, float] = {}
+        for key, score in scores.items():
+            own[key] += score
+            if score > best.get(session := key >> NUMBER_BITS, 0):
+                best[session] = score
+        for session, score in best.items():
+            around[session] += _SESSION_WEIGHT * score
+    total = {key: score + around[key >> NUMBER_BITS] for key, score in own.items()}
+    seeds = heapq.nlargest(_CANDIDATES + limit, total, key=total.__getitem__)
+    for key in {seed + step for seed in seeds for step in (0, *_NEIGHBOURS)}:
+        total[key] = around.get(key >> NUMBER_BITS, 0) + sum(
+            scores.get(key) or max(weight * scores.get(key + step, 0) for step, weight in _NEIGHBOURS.items())
+            for scores in by_term
+        )
+    return total
 
 
-def _best(
-    index: Index, scores: dict[int, float], limit: int, skip: str
-) -> list[tuple[str, int, Message, Message | None, Message | None]]:
-    skipped = progress.first_key if (progress := index.progress(skip)) else -MAX_MESSAGES
-    found = []
-    for key in sorted(scores, key=lambda key: (scores[key], key), reverse=True):
-        if not skipped <= key < skipped + MAX_MESSAGES and (message := index.message(key)):
-            found.append((*index.place(key), message, index.message(key - 1), index.message(key + 1)))
-            if len(found) == limit:
-                break
-    return found
+def _best(index: Index, scores: dict[int, float], limit: int, skip: str) -> list[_Found]:
+    skipped = progress.first_key >> NUMBER_BITS if (progress := index.progress(skip)) else None
+    wanted = (key for key in scores if key >> NUMBER_BITS != skipped)
+    keys = heapq.nlargest(_CANDIDATES + 5 * limit, wanted, key=scores.__getitem__)
+    messages = {key: message for key in keys if (message := index.message(key))}
+
+    def worth(key: int) -> tuple[float, float]:
+        # BM25 favours the shortest messages, which seldom hold an answer.
+        return scores[key] * (1 + min(len(messages[key].text), 600)) ** 0.1, messages[key].at
+
+    best = heapq.nlargest(limit, messages, key=worth)
+    return [(*index.place(key), messages[key], index.message(key - 1), index.message(key + 1)) for key in best]

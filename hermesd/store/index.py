@@ -15,8 +15,8 @@ from hermesd.core.errors import StorageError
 
 # A change to the tables or to how text is spread needs a new number, and the index is then made again.
 _FORMAT = 1
-_NUMBER_BITS, _SESSION_BITS = 20, 24
-MAX_MESSAGES = 2**_NUMBER_BITS - 8  # in one session
+NUMBER_BITS, _SESSION_BITS = 20, 24
+_MAX_MESSAGES = 2**NUMBER_BITS - 8  # in one session
 EVERYTHING = (0, 2**63 - 1)
 _TABLES = f"""
     BEGIN;
@@ -66,7 +66,7 @@ class Index:
 
     def keys_of(self, project: str) -> tuple[int, int]:
         row = self._db.execute("SELECT number FROM projects WHERE path = ?", (project,)).fetchone()
-        size = 1 << (_SESSION_BITS + _NUMBER_BITS)
+        size = 1 << (_SESSION_BITS + NUMBER_BITS)
         return (row[0] * size, (row[0] + 1) * size - 1) if row else (0, 0)
 
     def progress(self, session: str) -> Progress | None:
@@ -79,8 +79,8 @@ class Index:
                 self._db.execute("INSERT OR IGNORE INTO projects (path) VALUES (?)", (project,))
                 sql = "SELECT coalesce(max(first_key), ?1) FROM sessions WHERE first_key BETWEEN ?1 AND ?2"
                 last = self._db.execute(sql, self.keys_of(project)).fetchone()[0]
-                progress = Progress(last + (1 << _NUMBER_BITS), cwd, 0, 0)
-            kept = messages[: MAX_MESSAGES - progress.messages]
+                progress = Progress(last + (1 << NUMBER_BITS), cwd, 0, 0)
+            kept = messages[: _MAX_MESSAGES - progress.messages]
             rows = [(key, *message) for key, message in enumerate(kept, progress.first_key + progress.messages)]
             self._db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", rows)
             self._db.executemany("INSERT INTO words (rowid, text, setting) VALUES (?, ?, ?)", self._words(rows))
@@ -110,7 +110,7 @@ class Index:
 
     def scores(self, expression: str, keys: tuple[int, int], limit: int) -> dict[int, float]:
         """Those of the matching messages with the highest keys, which within a project are the newest sessions'."""
-        sql = """SELECT rowid, -bm25(words, 1, 0.5) FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?
+        sql = """SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?
             ORDER BY rowid DESC LIMIT ?"""
         return dict(self._db.execute(sql, (expression, *keys, limit)))
 
@@ -124,7 +124,7 @@ class Index:
 
     def place(self, key: int) -> tuple[str, int]:
         """The message's session, and its number there."""
-        number = key % (1 << _NUMBER_BITS)
+        number = key % (1 << NUMBER_BITS)
         return self._db.execute("SELECT id FROM sessions WHERE first_key = ?", (key - number,)).fetchone()[0], number
 
     def without_vectors(self, keys: tuple[int, int], limit: int) -> list[tuple[int, str]]:
