@@ -37,6 +37,9 @@ class Content(Struct, frozen=True, eq=False):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Content) and self.data == other.data
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other  # Struct's own would compare identities.
+
     def __hash__(self) -> int:
         return hash(self.data)
 
