@@ -82,13 +82,16 @@ def _converse(wanted: Wanted, text: str, watcher: "Watcher", report: Json) -> No
         raise Refused(f"That session is in a turn. `hermesd chat --session {row['sessionId']}` follows it.")
     opened = open_session(client, row, wanted, replay=False, interactive=watcher.interactive)
     report["sessionId"] = session = opened["sessionId"]
-    turns = [("/worktree", True), (text, False), ("/worktree merge", True)] if wanted.worktree else [(text, False)]
-    for line, aside in turns:
-        report["stopReason"] = watcher.follow(client, session, line, aside=aside)
-        if report["stopReason"] != "end_turn":
-            break
-    if wanted.worktree and (report["stopReason"] != "end_turn" or watcher.refused):
-        say(f'To merge what is left in the worktree: hermesd run --session {session} "/worktree merge"', err=True)
+    if wanted.worktree and watcher.follow(client, session, "/worktree", aside=True) != "end_turn":
+        raise KeyboardInterrupt
+    try:
+        report["stopReason"] = watcher.follow(client, session, text, aside=False)
+    finally:
+        if wanted.worktree and report["stopReason"] != "end_turn":
+            watcher.end_line()
+            say(f'The worktree stays. To merge it: hermesd run --session {session} "/worktree merge"', err=True)
+    if wanted.worktree and report["stopReason"] == "end_turn":
+        report["stopReason"] = watcher.follow(client, session, "/worktree merge", aside=True)
 
 
 class Watcher:
@@ -178,7 +181,11 @@ class Watcher:
             say(f"\n{call['title']}", err=True, bold=True)
             _show_diffs(call["content"])
             _show_lines(question.notes)
-        reply = _ask(question) if self.interactive else question.choose("n", "" if question.advisory else _UNATTENDED)
+        if self.interactive:
+            reply = _ask(question)
+        else:
+            reply = question.choose("n", "" if question.advisory else _UNATTENDED)
+            reply["_meta"]["hermesd"]["unattended"] = True
         if question.refused and not question.advisory:
             self.refused.append(call["title"])
             if not self.interactive:

@@ -1,0 +1,115 @@
+"""Memories, SOUL.md and skills."""
+
+import datetime
+import hashlib
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from hermesd.cli import skill_copies as copies
+from hermesd.cli.hermes_home.move import Move, items, read_text, table
+from hermesd.core.errors import HermesError
+from hermesd.core.text import count
+from hermesd.knowledge import notes, places, skills
+from hermesd.workspace import disk
+
+# The SHA-256 of the words of the SOUL.md that Hermes Agent 0.19 starts a home with.
+_STOCK_SOUL = "2765a846e1bb371d78d3b93b403dfb0f8d1ba1a9895edb5f608367abfe81194d"
+
+
+def bring_memories(move: Move) -> None:
+    """Hermes Agent's memory knows no projects, so all of it is global here."""
+    for target in (places.memory_path(move.home, None), places.user_path(move.home)):
+        path, added, known = move.source / "memories" / target.name, 0, 0
+        present = notes.read(target)
+        for number, entry in enumerate(notes.read(path), 1):
+            identity = target.name, " ".join(entry.text.split())
+            if move.came_before(*identity) or any(notes.same(entry.text, note.text) for note in present):
+                known += 1
+                continue
+            try:
+                note = notes.new(entry.text, "imported from Hermes Agent", "medium")
+            except HermesError as error:
+                move.skip(f"entry {number} of {path}", str(error).removeprefix("Not saved: "))
+                continue
+            if not move.dry_run:
+                date = datetime.date.fromtimestamp(path.stat().st_mtime).isoformat()
+                notes.swap(target, None, structs.replace(note, date=date))
+            move.remember(*identity)
+            added += 1
+        if added:
+            move.done(f"{count(added, 'memory item')} into {target}")
+        if known:
+            move.skip(f"{count(known, 'item')} of {target.name}", "imported before, or here already")
+
+
+def bring_soul(move: Move) -> None:
+    text, target = read_text(move.source / "SOUL.md"), move.home / "SOUL.md"
+    if not text.strip():
+        return
+    template = not re.sub(r"<!--.*?-->|^# Hermes[^\n]*", "", text, flags=re.DOTALL | re.MULTILINE).strip()
+    if template or hashlib.sha256(" ".join(text.split()).encode()).hexdigest() == _STOCK_SOUL:
+        move.skip("SOUL.md", "it is the one that Hermes Agent comes with")
+    elif move.came_before("SOUL.md"):
+        move.skip("SOUL.md", "imported before")
+    elif os.path.lexists(target):
+        move.skip("SOUL.md", f"{target} exists, and stays as it is")
+    else:
+        if not move.dry_run:
+            disk.write(target, text.encode())
+        move.remember("SOUL.md")
+        move.done(str(target))
+
+
+def bring_skills(move: Move, settings: dict[str, Any]) -> None:
+    shelf, faults, stock = places.skills_folder(move.home, None), list[str](), 0
+    manifest = dict(
+        line.strip().partition(":")[::2] for line in read_text(move.source / "skills/.bundled_manifest").split("\n")
+    )
+    everywhere = [root for root in skills.roots(move.home, Path.home(), Path.home()) if not root.in_project]
+    taken = {
+        name: x.path.parent for name, x in skills.discover(everywhere).skills.items() if x.root.origin != "bundled"
+    }
+    disabled = {str(name).lower() for name in items(table(settings.get("skills")).get("disabled"))}
+    for file in skills.files_in(move.source / "skills", faults):
+        folder = Path(file).parent
+        if manifest.get(folder.name) == "" or (any(manifest) and _digest(folder) in manifest.values()):
+            stock += 1
+            continue
+        try:
+            skill, files = copies.read_skill(folder)
+        except HermesError as error:
+            move.skip(str(folder), str(error))
+            continue
+        if move.came_before("skill", skill.name):
+            move.skip(skill.name, "imported before; `hermesd skills update` brings later changes")
+        elif skill.name in taken or os.path.lexists(shelf / skill.name):
+            move.skip(skill.name, f"{taken.get(skill.name, shelf / skill.name)} has that name")
+        elif skill.name in disabled:
+            move.skip(skill.name, "it is disabled in Hermes Agent")
+        elif findings := copies.scan(files):
+            move.skip(skill.name, f"{findings[0]}. To review it: hermesd skills install {shlex.quote(str(folder))}")
+        else:
+            if not move.dry_run:
+                copies.install(shelf / skill.name, files, copies.Record(copies.Source(str(folder)), files))
+            move.remember("skill", skill.name)
+            move.done(skill.name)
+    if stock:
+        move.skip(count(stock, "skill"), "they came with Hermes Agent, and you have not changed them")
+    for fault in faults:
+        move.advise(fault)
+    for folder in items(table(settings.get("skills")).get("external_dirs")):
+        move.skip(str(folder), "it is outside this home; `hermesd skills install` copies a folder of skills")
+
+
+def _digest(folder: Path) -> str:
+    """As in Hermes Agent's manifest of the skills that it came with: each file's path and bytes, in order."""
+    digest = hashlib.md5(usedforsecurity=False)
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts and os.access(path, os.R_OK):
+            digest.update(os.fsencode(path.relative_to(folder)) + path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,292 @@
+"""`hermesd skills`. It works on the files, with no daemon; sessions notice the changes."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from hermesd.cli import skill_copies as copies
+from hermesd.cli.output import json_option, say, say_diff, say_json, short_path
+from hermesd.cli.skill_copies import Files, Record
+from hermesd.core.errors import HermesError, InvalidInput, NotFound
+from hermesd.core.suspicion import unhidden
+from hermesd.core.text import count, one_line
+from hermesd.knowledge import front_matter, places
+from hermesd.knowledge.skills import FILE, NAME, Found, Skill, discover, read_text, roots
+from hermesd.relay.places import state_directory
+from hermesd.settings import config_path, load_config
+from hermesd.workspace import disk, git
+
+_PREVIEW_LINES = 60
+_LISTED_FILES = 40
+_BODY = (
+    "1. The first step, with its exact command.\n2. What tends to go wrong, and why.\n3. How to tell that it worked."
+)
+
+_project_option = click.option("--project", is_flag=True, help="For this project only.")
+
+
+def _consent_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    force = click.option("--force", is_flag=True, help="With --yes: go on despite the scan's findings or a conflict.")
+    return click.option("--yes", "-y", is_flag=True, help="Do not ask.")(force(command))
+
+
+@click.group()
+def skills() -> None:
+    """List, show, create, install, update and remove skills."""
+
+
+@skills.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """List the skills that this folder sees. Files that cannot be used are named on stderr."""
+    found, disabled = _found(), load_config(_home()).skills.disabled
+    rows = [_facts(skill, disabled) for skill in found.skills.values()]
+    if as_json:
+        say_json(rows)
+    else:
+        width = max((len(row["name"]) for row in rows), default=0)
+        for row in rows:
+            state = row["unavailable"] or ("draft" if row["status"] == "draft" else None)
+            about = one_line(row["description"], 100) + (f" ({state})" if state else "")
+            say(f"{row['name']:<{width}}  {row['origin']:<7}  {about}", dim=bool(row["unavailable"]))
+    for fault in found.faults:
+        say(fault, err=True, fg="yellow")
+
+
+@skills.command()
+@click.argument("name")
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Print a skill's SKILL.md. Its place goes to stderr."""
+    skill = _named(name)
+    text = read_text(skill.path)
+    if as_json:
+        say_json(_facts(skill, load_config(_home()).skills.disabled) | {"content": text})
+    else:
+        say(str(skill.path), err=True, dim=True)
+        say(unhidden(text).removesuffix("\n"))
+
+
+@skills.command()
+@click.argument("name")
+@click.option("--description", help="One line that says when to use it.")
+@_project_option
+def new(name: str, description: str | None, project: bool) -> None:
+    """Start a skill of your own, and print the path of the file to edit."""
+    if not NAME.fullmatch(name):
+        raise InvalidInput("A skill's name is up to 64 lower-case letters, digits and single hyphens.")
+    path = _vacant(name, project) / FILE
+    description = one_line(description or "", 1024) or f"Use when asked for {name.replace('-', ' ')}"
+    disk.write(path, front_matter.render({"name": name, "description": description}, _BODY).encode())
+    say(str(path))
+    _warn_if_hidden(name, path.parent)
+
+
+@skills.command()
+@click.argument("source")
+@click.argument("names", nargs=-1)
+@click.option("--ref", metavar="BRANCH|TAG", help="For a git URL.")
+@_project_option
+@_consent_options
+def install(source: str, names: tuple[str, ...], ref: str | None, project: bool, yes: bool, force: bool) -> None:
+    """Copy the skills in SOURCE, a folder or a git URL, after a scan and a preview. NAMES picks some of them."""
+    origin, failed = copies.source_named(source, ref), False
+    offered: dict[str, tuple[Skill, Record]] = {}
+    with copies.fetched(origin) as top:
+        for folder in copies.folders_in(top, origin):
+            place = structs.replace(origin, folder=str(folder.relative_to(top)))
+            try:
+                skill, files = copies.read_skill(folder)
+                offered.setdefault(skill.name, (skill, Record(place, files)))
+            except HermesError as error:
+                if not names or folder.name in names:
+                    failed = _complain(f"Cannot install {place}: {str(error).rstrip('.')}.")
+    if missing := [name for name in names if name not in offered]:
+        raise NotFound(f"{origin} has no usable skill {missing[0]!r}. It has: {', '.join(offered) or 'none'}.")
+    for name in dict.fromkeys(names or offered):
+        skill, record = offered[name]
+        try:
+            folder = _vacant(name, project)
+            _preview(skill, record)
+            if _agreed(f"Install {name}?", copies.scan(record.files), yes=yes, force=force):
+                copies.install(_vacant(name, project), record.files, record)
+                say(f"Installed {name} in {folder}.")
+                _warn_if_hidden(name, folder)
+        except HermesError as error:
+            failed = _complain(str(error))
+    sys.exit(int(failed))
+
+
+@skills.command()
+@click.argument("names", nargs=-1)
+@_consent_options
+def update(names: tuple[str, ...], yes: bool, force: bool) -> None:
+    """Fetch installed skills again: those with these NAMES, or all. Your own changes to them are kept."""
+    chosen = [_named(name, ours_first=True) for name in names]
+    chosen = chosen or [x for x in _found(only_ours=True).skills.values() if (x.path.parent / copies.RECORD).exists()]
+    failed = False
+    for skill in chosen:
+        try:
+            _update(skill, yes=yes, force=force)
+        except HermesError as error:
+            failed = _complain(f"{skill.name} was not updated: {str(error).rstrip('.')}.")
+    if not chosen:
+        say("No skill was installed from a folder or a git URL.", err=True)
+    sys.exit(int(failed))
+
+
+def _update(skill: Skill, *, yes: bool, force: bool) -> None:
+    folder = _own_folder(skill)
+    if not (record := copies.record_in(folder)):
+        raise InvalidInput("it was not installed with `hermesd skills install`")
+    with copies.fetched(record.source) as top:
+        latest, theirs = copies.read_skill(copies.folders_in(top, record.source)[0])
+    if latest.name != skill.name and theirs.get(latest.path.name) != record.files.get(latest.path.name):
+        raise InvalidInput(f"the source now calls it {latest.name}; install that instead")
+    if theirs == record.files:
+        say(f"{skill.name} is up to date.")
+        return
+    ours = copies.read_files(folder)
+    result, conflicts = copies.merged(record.files, ours, theirs)
+    say(f"{skill.name}, from {record.source}", err=True, bold=True)
+    _show_changes(ours, result)
+    warnings = copies.scan({name: file for name, file in theirs.items() if file != record.files.get(name)})
+    warnings += [f"you changed {name} in the same place as the source, whose version would win" for name in conflicts]
+    if _agreed(f"Update {skill.name}?", warnings, yes=yes, force=force):
+        if copies.read_files(folder) != ours:
+            raise HermesError("it was edited meanwhile; run this again")
+        kept = copies.install(folder, result, Record(record.source, theirs))
+        say(f"Updated {skill.name}. What it was is kept in {kept}.")
+
+
+@skills.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Remove a skill from hermesd's state directory. A copy is kept."""
+    # One that cannot be parsed has no name but its folder's.
+    broken = [
+        folder for project in (True, False) if NAME.fullmatch(name) and (folder := _shelf(project) / name).is_dir()
+    ]
+    if name not in _found(only_ours=True).skills and broken and (broken[0] / FILE).exists():
+        folder = broken[0]
+    else:
+        folder = _own_folder(_named(name, ours_first=True))
+    say(f"Removed {name}. A copy is kept in {copies.put_away(folder)}.")
+
+
+def _home() -> Path:
+    return Path(state_directory())
+
+
+def _shelf(project: bool) -> Path:
+    return places.skills_folder(_home(), str(git.project_of(Path.cwd())) if project else None)
+
+
+def _found(*, only_ours: bool = False) -> Found:
+    return discover(
+        [root for root in roots(_home(), Path.home(), Path.cwd()) if root.origin == "state" or not only_ours]
+    )
+
+
+def _named(name: str, *, ours_first: bool = False) -> Skill:
+    found = _found()
+    if skill := (found.skills | (_found(only_ours=True).skills if ours_first else {})).get(name.lower()):
+        return skill
+    faults = [fault for fault in found.faults if f"/{name}/" in fault]
+    raise NotFound(faults[0] if faults else f"There is no skill {name!r}. See `hermesd skills list`.")
+
+
+def _own_folder(skill: Skill) -> Path:
+    folder = skill.path.parent
+    if (
+        skill.root.origin != "state"
+        or folder == skill.root.folder
+        or not folder.parent.resolve().is_relative_to(_home())
+    ):
+        raise InvalidInput(
+            f"{skill.path} is not a skill's folder in hermesd's state directory, so it is left alone. To turn it off, "
+            f'put "{skill.name}" in `disabled` under [skills] in {config_path(_home())}.'
+        )
+    return folder
+
+
+def _vacant(name: str, project: bool) -> Path:
+    shelf = _shelf(project)
+    same = discover([root for root in roots(_home(), Path.home(), Path.cwd()) if root.folder == shelf]).skills.get(name)
+    if same or os.path.lexists(shelf / name):
+        where = same.path.parent if same else shelf / name
+        raise InvalidInput(f"{where} exists already. See `hermesd skills update` and `hermesd skills remove`.")
+    _home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return shelf / name
+
+
+def _warn_if_hidden(name: str, folder: Path) -> None:
+    if (winner := _found().skills.get(name)) and winner.path.parent != folder:
+        say(f"In this folder, {short_path(str(winner.path))} has the same name and is used instead.", err=True)
+
+
+def _facts(skill: Skill, disabled: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        "name": skill.name,
+        "description": skill.description,
+        "path": str(skill.path),
+        "origin": skill.root.origin,
+        "scope": "project" if skill.root.in_project else "global",
+        "status": skill.status,
+        "unavailable": skill.hindrance(disabled),
+    }
+
+
+def _preview(skill: Skill, record: Record) -> None:
+    say(f"\n{skill.name}, from {record.source}", err=True, bold=True)
+    lines = unhidden(record.files[skill.path.name].text or "").strip().split("\n")
+    say("\n".join(f"  │ {line}" for line in lines[:_PREVIEW_LINES]), err=True)
+    if rest := lines[_PREVIEW_LINES:]:
+        say(f"  │ … and {count(len(rest), 'more line')}", err=True, dim=True)
+    scripts = [name for name, file in record.files.items() if copies.is_script(name, file)]
+    _say_names("Scripts, which the agent may ask to run", scripts)
+    _say_names("Other files", [name for name in record.files if name not in (*scripts, skill.path.name)])
+
+
+def _say_names(title: str, names: list[str]) -> None:
+    if names:
+        more = f", and {len(names) - _LISTED_FILES} more" if names[_LISTED_FILES:] else ""
+        say(f"{title}: {', '.join(names[:_LISTED_FILES])}{more}", err=True)
+
+
+def _show_changes(old: Files, new: Files) -> None:
+    for name in sorted({*old, *new}):
+        before, after = old.get(name), new.get(name)
+        if after is None:
+            say(f"{name} is deleted.", err=True, bold=True)
+        elif before != after:
+            if after.text is None or (before and before.text in (None, after.text)):
+                say(
+                    f"{name} is {'changed' if before else 'new'}, in a way that a diff cannot show.",
+                    err=True,
+                    bold=True,
+                )
+            else:
+                say_diff(
+                    name + " (a script)" * copies.is_script(name, after), before.text if before else None, after.text
+                )
+
+
+def _agreed(question: str, warnings: list[str], *, yes: bool, force: bool) -> bool:
+    for warning in warnings:
+        say(f"Warning: {warning}.", err=True, fg="yellow")
+    if yes and warnings and not force:
+        raise InvalidInput("Stopped at the warnings above. If they are harmless, add --force.")
+    if not yes and not sys.stdin.isatty():
+        raise InvalidInput("There is no terminal to ask on. Add --yes to go ahead.")
+    return yes or click.confirm(question, err=True)
+
+
+def _complain(text: str) -> bool:
+    say(f"Error: {text}", err=True, fg="red")
+    return True
