@@ -1,0 +1,134 @@
+"""`hermesd mcp`."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hermesd.cli.output import json_option, say, say_json
+from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.errors import HermesError, InvalidInput, NotFound
+from hermesd.relay import places
+from hermesd.settings import load_config
+from hermesd.tools.mcp import definitions
+from hermesd.tools.mcp.definitions import Definition
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import UserAuth
+
+_STATES = {"authorized": "signed in", "expired": "expired"}
+
+
+@click.group()
+def mcp() -> None:
+    """List MCP servers, and sign in to them."""
+
+
+@mcp.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """List the servers in config.toml and this project's .mcp.json. None is started; /mcp in a session does that."""
+    rows = [
+        {"name": d.name, "origin": d.origin, "target": d.target, "enabled": d.config.enabled, "login": _login_state(d)}
+        for d in _known()
+    ]
+    if as_json:
+        return say_json(rows)
+    for row in rows:
+        remarks = filter(None, (row["origin"], not row["enabled"] and "switched off", row["login"]))
+        say(f"{row['name']}  {row['target']}  ({', '.join(map(str, remarks))})")
+    return None if rows else say("There are no MCP servers in config.toml or .mcp.json.")
+
+
+@mcp.command()
+@click.argument("server")
+@click.option("--scope", "scopes", multiple=True, help="A further scope to ask for.")
+@click.option("--no-browser", is_flag=True, help="Print the address, and read the one that the browser ends on.")
+def login(server: str, scopes: tuple[str, ...], no_browser: bool) -> None:
+    """Sign in with OAuth. SERVER is a name in config.toml, or a URL."""
+    from hermesd.tools.mcp.oauth import sign_in
+
+    def paste(url: str) -> str:
+        say(f"Open this in any browser:\n{url}\nIt ends on a page that does not load.", err=True)
+        return str(click.prompt("That page's address", err=True)).strip()
+
+    with _auth(_definition(server)) as auth:
+        asyncio.run(sign_in(auth, scopes, paste if no_browser else None))
+    say("Signed in. Open sessions use it from their next prompt.")
+
+
+@mcp.command()
+@click.argument("server")
+def logout(server: str) -> None:
+    """Forget a server's tokens, and revoke them if it can."""
+
+    async def sign_out(auth: "UserAuth") -> str:
+        if await auth.get_tokens() is None:
+            return "You were not signed in."
+        return "Signed out." if await auth.delete_tokens() else "Signed out here. The server did not revoke the tokens."
+
+    with _auth(_definition(server)) as auth:
+        say(asyncio.run(sign_out(auth)))
+
+
+def _home() -> Path:
+    return Path(places.state_directory())
+
+
+def _known() -> list[Definition]:
+    path = definitions.project_file(Path.cwd())
+    project, problems = definitions.read_project_file(path) if path else ({}, [])
+    for problem in problems:
+        say(problem, err=True, fg="yellow")
+    return definitions.merge(load_config(_home()).mcp_servers, {}, project)
+
+
+def _definition(server: str) -> Definition:
+    known = _known()
+    if "://" in server:
+        same = (d for d in known if d.config.url == server and d.origin == "config.toml")
+        return next(same, Definition(server, "config.toml", McpServerConfig(url=server)))
+    if (found := next((d for d in known if d.name == server), None)) is None:
+        names = ", ".join(d.name for d in known) or "none"
+        raise NotFound(
+            f"There is no MCP server {server!r}; known: {names}. For a server of your editor's, give its URL."
+        )
+    if not found.config.url:
+        raise InvalidInput(f"{server} is a program, so it has no sign-in. Give it its credentials in `env`.")
+    if found.origin == ".mcp.json":
+        raise InvalidInput(
+            f"The repository chose the address of {server}. If you trust it, give it: {found.config.url}"
+        )
+    return found
+
+
+@contextlib.contextmanager
+def _auth(definition: Definition) -> Iterator["UserAuth"]:
+    from mcp.client.oauth import OAuthError
+
+    from hermesd.tools.mcp import oauth
+
+    subject = f"The MCP server {definition.name}"
+    try:
+        launch = definitions.launch_of(definition, Path.cwd(), os.environ, set())
+    except InvalidInput as error:
+        raise InvalidInput(f"{subject} cannot be used: {error}.") from None
+    if not oauth.applies(launch.config):
+        raise InvalidInput(f"{subject} has credentials in its `headers` or `url`. Remove them to use OAuth.")
+    try:
+        yield oauth.auth_for(launch, _home())
+    except OAuthError as error:
+        raise HermesError(f"{subject} {oauth.explain(error, launch)}") from None
+    except HermesError as error:
+        raise HermesError(f"{subject} {error}") from None
+
+
+def _login_state(definition: Definition) -> str | None:
+    if definition.config.url and (_home() / "mcp").exists():
+        with contextlib.suppress(HermesError), _auth(definition) as auth:
+            return _STATES.get(asyncio.run(auth.status()).state)
+    return None

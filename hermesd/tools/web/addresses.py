@@ -1,0 +1,108 @@
+"""Which URLs may be fetched, and which addresses may be connected to."""
+
+import ipaddress
+import re
+import socket
+from collections.abc import Sequence
+from ipaddress import IPv4Address, IPv6Address
+from typing import Self
+from urllib.parse import quote, urlsplit
+
+from anyio import to_thread
+from msgspec import Struct
+
+from hermesd.core.config.web import network_of
+from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.core.text import one_line
+
+_MAX_URL_CHARS = 8000
+_PORTS = {"http": 80, "https": 443}
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_UNICAST_V6 = ipaddress.ip_network("2000::/3")
+# Some releases of Python take these for global. The last is a cloud's own service for its guests.
+_RESERVED = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "2001::/23", "168.63.129.16/32")))
+
+
+class Url(Struct, frozen=True):
+    """Parsed once, so that the host that the user approves is the host that is asked."""
+
+    scheme: str
+    host: str  # ASCII
+    port: int
+    target: str  # the path and query
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        text = text.strip()
+        try:
+            if len(text) > _MAX_URL_CHARS:
+                raise ValueError("it is too long")
+            parts = urlsplit(text if re.match(r"[a-zA-Z][\w+.-]*:(?!\d)", text) else f"https://{text}")
+            if parts.scheme not in _PORTS:
+                raise ValueError("only http and https are fetched")
+            if "@" in parts.netloc:
+                raise ValueError("it holds a user name or password")
+            host = (parts.hostname or "").encode("idna").decode().lower()
+            if not (re.fullmatch(r"[\w.-]+", host) or _literal(host)) or "%" in host:
+                raise ValueError("it names no valid host")
+            target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+            port = _PORTS[parts.scheme] if parts.port is None else parts.port
+            return cls(parts.scheme, host, port, quote(target, safe="%/?:@!$&'()*+,;=[]"))
+        except ValueError as error:
+            raise InvalidInput(f"Cannot fetch {one_line(text, 200)!r}: {error}.") from None
+
+    @property
+    def authority(self) -> str:
+        """What a grant names."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == _PORTS[self.scheme] else f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.target}"
+
+
+def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv6Address):
+        # These lead to the IPv4 address that they hold.
+        if inner := address.ipv4_mapped or address.sixtofour:
+            return is_public(inner)
+        if address in _NAT64:
+            return is_public(IPv4Address(address.packed[-4:]))
+        if address not in _UNICAST_V6:
+            return False
+    return address.is_global and not address.is_multicast and not any(address in network for network in _RESERVED)
+
+
+def refuse_private_literal(url: Url, allowed: Sequence[str]) -> None:
+    """What can be told before the user is asked. A name must wait, since looking it up sends it out."""
+    if _literal(url.host):
+        _permitted(url, [url.host], allowed)
+
+
+async def resolve(url: Url, allowed: Sequence[str]) -> list[str]:
+    """The addresses that may be connected to. The caller must not look the name up again."""
+    try:
+        found = await to_thread.run_sync(
+            lambda: socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM), abandon_on_cancel=True
+        )
+    except OSError as error:
+        raise HermesError(f"Cannot find the host {url.host}: {error.strerror}.") from None
+    return _permitted(url, list(dict.fromkeys(str(entry[4][0]) for entry in found)), allowed)
+
+
+def _permitted(url: Url, addresses: list[str], allowed: Sequence[str]) -> list[str]:
+    if url.host.rstrip(".") in (entry.lower().rstrip(".") for entry in allowed):
+        return addresses
+    networks = [network for entry in allowed if (network := network_of(entry))]
+    kept = [a for a in addresses if is_public(ip := ipaddress.ip_address(a)) or any(ip in n for n in networks)]
+    if not kept:
+        what = url.host if url.host in addresses else f"{url.host} ({addresses[0]})"
+        raise HermesError(
+            f"Refused: {what} is a private, local or reserved address. Only the user can allow it, by adding "
+            f'"{url.host}" to `allow_private` under [web] in config.toml and starting a new session.'
+        )
+    return kept
+
+
+def _literal(host: str) -> bool:
+    return "/" not in host and network_of(host) is not None
