@@ -1,10 +1,15 @@
-"""The processes that a session has left running."""
+"""A session's shell: the backend that its commands run in, and the processes that it has left running."""
 
+import asyncio
 import itertools
+import secrets
 
 import anyio
+from anyio import to_thread
 
 from hermesd.core.errors import HermesError
+from hermesd.execution.backend import Backend, Env, Site
+from hermesd.execution.orphans import MARKER, kill_marked
 from hermesd.execution.process import Process
 
 MAX_RUNNING = 16
@@ -15,10 +20,30 @@ class Jobs:
     def __init__(self) -> None:
         self.processes: dict[str, Process] = {}
         self._numbers = itertools.count(1)
+        self._backends: dict[Site, Backend] = {}
+        self._opening = asyncio.Lock()
+        self._marker = ""
 
     @property
     def running(self) -> int:
         return sum(process.alive for process in self.processes.values())
+
+    async def backend(self, site: Site, env: Env) -> Backend:
+        """Opened on first need, and again if it has been lost. There is no falling back on another."""
+        async with self._opening:
+            if (known := self._backends.get(site)) and known.usable:
+                return known
+            if known:
+                await _close(self._backends.pop(site))
+            self._marker = self._marker or f"{env[MARKER]}{secrets.token_hex(4)}"
+            backend = _kind(site)(site, self._marker)
+            try:
+                await backend.open(env)
+            except BaseException:
+                await _close(backend)
+                raise
+            self._backends[site] = backend
+            return backend
 
     def add(self, process: Process) -> str:
         for name in [name for name, old in self.processes.items() if not old.alive][:-_MAX_REMEMBERED]:
@@ -34,7 +59,26 @@ class Jobs:
         return self.processes[name or ""]
 
     async def end_all(self) -> None:
-        async with anyio.create_task_group() as group:
-            for process in self.processes.values():
-                if process.alive:
-                    group.start_soon(process.kill)
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as group:
+                for process in self.processes.values():
+                    if process.alive:
+                        group.start_soon(process.kill)
+            while self._backends:
+                await self._backends.popitem()[1].close()
+            if self._marker:
+                await to_thread.run_sync(kill_marked, self._marker)  # Those that made daemons of themselves.
+
+
+async def _close(backend: Backend) -> None:
+    with anyio.CancelScope(shield=True):
+        await backend.close()
+
+
+def _kind(site: Site) -> type[Backend]:
+    if site.config.backend == "local":
+        return Backend
+    from hermesd.execution import remote, sandbox
+
+    kinds = {"sandbox": sandbox.Sandbox, "ssh": remote.Ssh, "docker": remote.Docker, "apptainer": remote.Apptainer}
+    return kinds[site.config.backend]

@@ -3,9 +3,11 @@
 import codecs
 import re
 
-_HEAD_CHARS = 20_000
+_HEAD_CHARS = 50_000
 _TAIL_CHARS = 200_000
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[()]?[0-~])|[\x00-\x08\x0e-\x1f]")
+_ESCAPES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[()]?[0-~])|[\x00-\x08\x0e-\x1f\x7f-\x9f]"
+)
 
 
 class Output:
@@ -25,9 +27,9 @@ class Output:
 
     def since(self, start: int, limit: int) -> str:
         """The text from a position on. Beyond the limit the middle goes, and the larger share is the end's."""
-        wanted = self.length - start
+        wanted, limit = self.length - start, min(max(limit, 100), _TAIL_CHARS)
         first = self.length - len(self._tail)
-        if wanted <= min(limit, len(self._tail)):
+        if wanted <= limit:
             return readable(self._tail[start - first :])
         head = (self._tail[start - first :] if start >= first else self._head[start:])[: limit // 4]
         tail = self._tail[-(limit - len(head)) :]

@@ -1,12 +1,11 @@
-"""One shell command, with no terminal, in a process group of its own."""
+"""One running command, with no terminal, in a process group of its own."""
 
 import asyncio
 import contextlib
 import os
-import secrets
-import shutil
 import signal
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -17,123 +16,146 @@ from hermesd.core.errors import HermesError
 from hermesd.execution.orphans import MARKER, kill_marked
 from hermesd.execution.output import Output
 
-_GRACE_S = 1.0
-_READ_BYTES = 256 * 1024
-_QUIET = {
-    "PAGER": "cat", "GIT_PAGER": "cat", "MANPAGER": "cat", "EDITOR": "false", "VISUAL": "false", "GIT_EDITOR": "false",
-    "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "GIT_OPTIONAL_LOCKS": "0",
-}  # fmt: skip
-# With these, a command would not mean what the gate took it to mean.
-_UNSETTLING = ("BASH_ENV", "ENV", "CDPATH", "SHELLOPTS", "BASHOPTS", "GLOBIGNORE")
+GRACE_S = 1.0
+_SETTLE_S = 0.2
+_WRITE_TIMEOUT_S = 10
+
+# Takes a program's standard error, which is then kept out of its output.
+Listener = Callable[[bytes], None]
 
 
-class Process:
-    def __init__(self, command: str, child: asyncio.subprocess.Process, pipe: int, marker: str) -> None:
+class Process(asyncio.SubprocessProtocol):
+    def __init__(self, command: str, listener: Listener | None = None, *, sandboxed: bool = False) -> None:
         self.command = command
+        self.sandboxed = sandboxed
         self.output = Output()
         self.delivered = 0  # how much of the output has been handed on
-        self._child = child
-        self._pipe: int | None = pipe
-        self._marker = marker
-        os.set_blocking(pipe, False)
-        asyncio.get_running_loop().add_reader(pipe, self._read)
+        self.unfinished_line = ""  # of its input
+        self.exit_code: int | None = None  # negative for a signal; None while the shell runs, or if it was lost
+        self._listener = listener
+        self._exited = asyncio.Event()
+        self._silent = asyncio.Event()  # nothing holds its output open any more
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._settled = self._gone = False
 
-    @classmethod
-    async def start(cls, command: str, cwd: Path, env: Mapping[str, str], *, stdin: bool = False) -> Self:
-        """`env` must hold the daemon's marker."""
-        marker = f"{env[MARKER]}{secrets.token_hex(4)}"
-        kept = {k: v for k, v in env.items() if k not in _UNSETTLING and not k.startswith("BASH_FUNC_")}
-        # A pipe of our own, since asyncio would wait for every grandchild to close one of its making.
-        reading, writing = os.pipe()
+    async def start(self, arguments: Sequence[str], cwd: Path, env: Mapping[str, str], *, stdin: bool) -> Self:
+        """`env` must hold a marker that is this process's alone."""
+        self._marker = env[MARKER]
         try:
             with anyio.CancelScope(shield=True):
-                child = await asyncio.create_subprocess_exec(
-                    shutil.which("bash") or "/bin/sh",
-                    "-c",
-                    command,
+                self._child, _ = await asyncio.get_running_loop().subprocess_exec(
+                    lambda: self,
+                    *arguments,
                     cwd=cwd,
-                    env={**kept, **_QUIET, MARKER: marker, "PWD": str(cwd)},
+                    env=env,
                     stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
-                    stdout=writing,
-                    stderr=writing,
+                    stderr=asyncio.subprocess.PIPE if self._listener else asyncio.subprocess.STDOUT,
                     start_new_session=True,
                 )
         except (OSError, ValueError) as error:
-            os.close(reading)
             raise HermesError(f"Cannot start the command in {cwd}: {error}.") from None
-        finally:
-            os.close(writing)
-        return cls(command, child, reading, marker)
+        return self
 
     @property
-    def exit_code(self) -> int | None:
-        """Negative for a signal; None while the shell runs."""
-        return self._child.returncode
+    def exited(self) -> bool:
+        return self._exited.is_set()
 
     @property
     def alive(self) -> bool:
         """Whether the shell or something that it left behind is still running."""
-        return self.exit_code is None or self._pipe is not None or self._signal(0)
+        # A sandbox's first process holds the output open for as long as any other lives, and may linger as a zombie.
+        self._gone = self._gone or (self.exited and self._silent.is_set() and (self.sandboxed or not self._signal(0)))
+        return not self._gone
 
     async def wait(self, timeout_s: float) -> bool:
         """Wait for the shell alone, and say whether it has exited."""
         with anyio.move_on_after(timeout_s):
-            await self._child.wait()
-        if self.exit_code is not None:
-            for _ in range(16):  # Bounded, since a grandchild may go on writing.
-                if not self._read():
-                    break
-        return self.exit_code is not None
+            await self._exited.wait()
+        if self.exited and not self._settled:
+            # The last of the output is still on its way, but a grandchild may keep the pipe open for ever.
+            with anyio.move_on_after(_SETTLE_S):
+                await self._silent.wait()
+            self._settled = True
+            return True
+        return self.exited
 
     def take_output(self, limit: int) -> str:
         text, self.delivered = self.output.since(self.delivered, limit), self.output.length
         return text
 
+    def send(self, data: bytes) -> bool:
+        """Queue input without waiting, and say whether it takes any."""
+        pipe = self._child.get_pipe_transport(0)
+        if not isinstance(pipe, asyncio.WriteTransport) or pipe.is_closing() or self.exited:
+            return False
+        pipe.write(data)
+        return True
+
     async def write(self, text: str) -> None:
-        if self._child.stdin is None or self.exit_code is not None:
+        if not self._writable.is_set():
+            raise HermesError("The process has not read its earlier input, so this was not sent.")
+        if not self.send(text.encode()):
             raise HermesError("That process takes no input: it has ended, or was not started in the background.")
-        try:
-            self._child.stdin.write(text.encode())
-            with anyio.fail_after(10):
-                await self._child.stdin.drain()
-        except (ConnectionError, TimeoutError):
-            raise HermesError("The process is not reading its input.") from None
+        self.unfinished_line = (self.unfinished_line + text).rpartition("\n")[2][-10_000:]
+        with anyio.move_on_after(_WRITE_TIMEOUT_S):
+            await self._writable.wait()
+        if not self._writable.is_set():
+            raise HermesError("The process is not reading its input. The rest of it is waiting; do not send it again.")
+
+    def close_input(self) -> None:
+        if pipe := self._child.get_pipe_transport(0):
+            pipe.close()
 
     async def kill(self) -> None:
         """End the whole tree, including what has left the process group."""
         with anyio.CancelScope(shield=True):
-            if self._signal(signal.SIGTERM):
-                await self.wait(_GRACE_S)
-                self._signal(signal.SIGKILL)
+            if self.alive and self._signal(signal.SIGTERM):
+                deadline = time.monotonic() + GRACE_S
+                while not (self.exited and self._silent.is_set()) and time.monotonic() < deadline:
+                    await anyio.sleep(0.01)
             await to_thread.run_sync(kill_marked, self._marker)
-            await self.wait(_GRACE_S)
-            self._close()
+            if self.alive:
+                self._signal(signal.SIGKILL)
+            await self.wait(GRACE_S)
+            self._child.close()
+            self._gone = True
 
     def _signal(self, number: int) -> bool:
+        group = self._child.get_pid()
         with contextlib.suppress(ProcessLookupError, PermissionError):
             # Once the shell has gone, a live process with its id is a stranger who was given it again.
-            if self.exit_code is not None:
+            if self._child.get_returncode() is not None:
                 with contextlib.suppress(ProcessLookupError):
-                    os.getpgid(self._child.pid)
+                    os.getpgid(group)
                     return False
-            os.killpg(self._child.pid, number)
+            os.killpg(group, number)
             return True
         return False
 
-    def _read(self) -> bool:
-        if self._pipe is None:
-            return False
-        try:
-            data = os.read(self._pipe, _READ_BYTES)
-        except BlockingIOError:
-            return False
-        self.output.add(data)
-        if not data:
-            self._close()
-        return bool(data)
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.SubprocessTransport)
+        self._child = transport
 
-    def _close(self) -> None:
-        if self._pipe is not None:
-            asyncio.get_running_loop().remove_reader(self._pipe)
-            os.close(self._pipe)
-            self._pipe = None
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        (self._listener if fd == 2 and self._listener else self.output.add)(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 0:
+            self._writable.set()
+        elif fd == 1:
+            self.output.add(b"")
+            self._silent.set()
+
+    def process_exited(self) -> None:
+        self.exit_code = self._child.get_returncode()
+        self._exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._child.close()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()

@@ -1,31 +1,25 @@
 """terminal and process."""
 
-import time
 from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
 from anyio import to_thread
-from msgspec import Meta, structs
+from msgspec import Meta
 
 from hermesd.core.entries import CallView
-from hermesd.core.errors import HermesError
-from hermesd.core.events import OutputStreamed
+from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import one_line
+from hermesd.execution.backend import Backend
 from hermesd.execution.jobs import MAX_RUNNING
 from hermesd.execution.process import Process
 from hermesd.policy.commands import analyse
 from hermesd.policy.danger import danger
 from hermesd.policy.gate import Acts, Effect, Reads, Runs
 from hermesd.policy.shell import MAX_COMMAND_BYTES
+from hermesd.tools.running import MAX_TIMEOUT_S, Changes, backend_of, follow, keep_leftovers, report, state_of
 from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
-from hermesd.workspace import git
-from hermesd.workspace.proposal import logged_diffs
 
-_MAX_RESULT_CHARS = 30_000
-_MAX_TIMEOUT_S = 3600
-_LIVE_INTERVAL_S = 0.1
-_LIVE_CHARS = 8000
 _START_WAIT_S = 0.3
 
 
@@ -34,18 +28,23 @@ class Terminal(Tool, frozen=True):
     Start servers and watchers with background, and follow them with process."""
 
     name = "terminal"
-    command: Annotated[str, Meta(min_length=1, max_length=MAX_COMMAND_BYTES)]
+    command: Annotated[str, Meta(min_length=1)]
     background: bool = False
     timeout: Annotated[float, Meta(gt=0, description="Seconds; default 180")] = 180
     workdir: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_size(self.command, "command")
+        if "\0" in self.command:
+            raise InvalidInput("A command cannot hold a NUL character.")
 
     def view(self, cwd: Path) -> CallView:
         return CallView(one_line(self.command, 200), "execute", command=self.command)
 
     async def effect(self, host: Host) -> Effect:
-        cwd = resolve(host.cwd, self.workdir or ".")
+        cwd, config = resolve(host.cwd, self.workdir or "."), host.config.terminal
         analysis = await to_thread.run_sync(analyse, self.command, cwd, host.territory, host.env.get("HOME", "/"))
-        return Runs(self.command, cwd, analysis)
+        return Runs(self.command, cwd, analysis, config.backend == "sandbox", config.place)
 
     async def run(self, call: Call) -> Outcome:
         host = call.host
@@ -53,35 +52,43 @@ class Terminal(Tool, frozen=True):
         cwd = call.effect.cwd
         if not cwd.is_dir():
             raise HermesError(f"{cwd} is not a directory, so the command did not run.")
+        backend = await backend_of(host)
+        if call.effect.place and not backend.holds(cwd.resolve()):
+            raise HermesError(f"Commands run {call.effect.place}, where only the workspace is the same as here.")
         if self.background:
-            return await self._in_background(call, cwd)
-        before = None if call.effect.analysis.read_only else await to_thread.run_sync(git.snapshot, cwd, host.env)
-        process = await Process.start(self.command, cwd, host.env)
-        timeout_s, state = min(self.timeout, _MAX_TIMEOUT_S), "The user cancelled the command."
+            return await self._in_background(call, backend, cwd)
+        changes = Changes(host, backend, cwd)
+        if not call.effect.analysis.read_only:
+            await changes.watch()
+        process = await backend.start(self.command, cwd, host.env)
+        timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
         try:
-            if await _follow(call, process, timeout_s):
-                state = _state(process)
+            if await follow(call, process, timeout_s):
+                state = state_of(process)
             else:
                 state = f"Timed out after {timeout_s:g} s, and was ended. Give it a longer timeout, or use background."
         finally:
             with anyio.CancelScope(shield=True):
                 exit_code = process.exit_code
-                if exit_code is None:
+                if process.exited:
+                    state += await keep_leftovers(host, process)
+                else:
                     await process.kill()
-                elif process.alive:
-                    state += f" It left processes running, as {host.jobs.add(process)}."
-                outcome = Outcome(_report(call, process, state), exit_code == 0, exit_code=exit_code)
-                call.interrupted = outcome = await _with_changes(host, before, outcome)
+                text = report(call, process, state, backend) + await _unsaved_note(host)
+                outcome = Outcome(text, exit_code == 0, exit_code=exit_code)
+                call.interrupted = outcome = await changes.added_to(outcome)
         return outcome
 
-    async def _in_background(self, call: Call, cwd: Path) -> Outcome:
-        if call.host.jobs.running >= MAX_RUNNING:
+    async def _in_background(self, call: Call, backend: Backend, cwd: Path) -> Outcome:
+        jobs = call.host.jobs
+        if jobs.running >= MAX_RUNNING:
             raise HermesError(f"{MAX_RUNNING} processes are running already. End one with process first.")
-        process = await Process.start(self.command, cwd, call.host.env, stdin=True)
-        name = call.host.jobs.add(process)
-        await _follow(call, process, _START_WAIT_S)
-        text = _report(call, process, f"Started in the background, with session_id {name}. {_state(process)}")
-        return Outcome(text, not process.exit_code, exit_code=process.exit_code)
+        process = await backend.start(self.command, cwd, call.host.env, stdin=True)
+        started = f"Started in the background, with session_id {jobs.add(process)}."
+        call.interrupted = Outcome(f"[{started}]")
+        await follow(call, process, _START_WAIT_S)
+        text = report(call, process, f"{started} {state_of(process)}", backend)
+        return Outcome(text, not process.exited or process.exit_code == 0, exit_code=process.exit_code)
 
 
 class ProcessTool(Tool, frozen=True):
@@ -95,71 +102,53 @@ class ProcessTool(Tool, frozen=True):
     data: str = ""
     timeout: Annotated[float, Meta(gt=0, description="Seconds to wait")] = 180
 
+    def __post_init__(self) -> None:
+        _check_size(self.data, "input")
+
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Process: {self.action} {one_line(self.session_id or '', 40)}".strip(), "other")
 
     async def effect(self, host: Host) -> Effect:
         if self.action != "write":
             return Reads()
-        # Input to a shell or an interpreter is as good as a command.
-        description = f"Input for `{one_line(host.jobs.find(self.session_id).command, 200)}`:\n{self.data}"
-        return Acts(description, await to_thread.run_sync(danger, self.data[:MAX_COMMAND_BYTES]))
+        # Input to a shell or an interpreter is as good as a command, and may finish a line that was begun earlier.
+        process = host.jobs.find(self.session_id)
+        line = process.unfinished_line + self.data
+        description = f"Input for `{one_line(process.command, 200)}`:\n{line}"
+        return Acts(description, await to_thread.run_sync(danger, line), sandboxed=process.sandboxed)
 
     async def run(self, call: Call) -> Outcome:
         jobs = call.host.jobs
         if self.action == "list":
-            rows = [f"{name}: {one_line(p.command, 200)} [{_state(p)}]" for name, p in jobs.processes.items()]
+            rows = [
+                f"{name}: {one_line(process.command, 200)} [{_state(process)}]"
+                for name, process in jobs.processes.items()
+            ]
             return Outcome("\n".join(rows) or "No background processes.")
         process = jobs.find(self.session_id)
         match self.action:
             case "log":
                 process.delivered = 0
             case "wait":
-                await process.wait(min(self.timeout, _MAX_TIMEOUT_S))
-            case "kill":
+                await follow(call, process, min(self.timeout, MAX_TIMEOUT_S))
+            case "kill" if process.alive:
                 await process.kill()
+                return Outcome(report(call, process, "Ended."))
             case "write":
                 await process.write(self.data)
                 await process.wait(_START_WAIT_S)
-        return Outcome(_report(call, process, _state(process)))
+        return Outcome(report(call, process, _state(process)))
 
 
-async def _follow(call: Call, process: Process, timeout_s: float) -> bool:
-    """Show the output as it comes, and say whether the shell exited in time."""
-    deadline, sent = time.monotonic() + timeout_s, 0
-    while True:
-        exited = await process.wait(min(_LIVE_INTERVAL_S, deadline - time.monotonic()))
-        if process.output.length > sent:
-            call.host.publish(OutputStreamed(call.id, process.output.since(sent, _LIVE_CHARS)))
-            sent = process.output.length
-        if exited or time.monotonic() >= deadline:
-            return exited
+async def _unsaved_note(host: Host) -> str:
+    names = [shown(host.cwd, path) for path in await host.files.unsaved_paths()]
+    return f"\n[It did not see the unsaved changes in: {', '.join(names[:8])}]" if names else ""
 
 
 def _state(process: Process) -> str:
-    code = process.exit_code
-    return "Still running." if code is None else f"Ended by signal {-code}." if code < 0 else f"Exit code {code}."
+    return state_of(process) + (" What it left behind is still running." if process.exited and process.alive else "")
 
 
-def _report(call: Call, process: Process, state: str) -> str:
-    output = process.take_output(min(call.limit_chars - 600, _MAX_RESULT_CHARS)).rstrip("\n")
-    return f"{output}\n[{state}]".lstrip("\n")
-
-
-async def _with_changes(host: Host, before: git.Snapshot | None, outcome: Outcome) -> Outcome:
-    try:
-        changes, missed = await to_thread.run_sync(before.changes) if before else ([], [])
-    except HermesError as error:
-        return structs.replace(outcome, text=f"{outcome.text}\n[Its changes to files cannot be undone: {error}]")
-    notes = []
-    if changes:
-        await host.remember_changes(changes)
-        notes.append(f"[Files changed: {_names([shown(host.cwd, change.path) for change in changes])}]")
-    if missed:
-        notes.append(f"[Changed, but beyond undo: {_names(missed)}]")
-    diffs = await to_thread.run_sync(logged_diffs, changes) if changes else ()
-    return structs.replace(outcome, text="\n".join([outcome.text, *notes]), diffs=diffs)
-
-
-def _names(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+def _check_size(text: str, what: str) -> None:
+    if len(text.encode(errors="replace")) > MAX_COMMAND_BYTES:
+        raise InvalidInput(f"The {what} is over {MAX_COMMAND_BYTES:,} bytes. Put long text in a file with write_file.")

@@ -1,0 +1,244 @@
+"""Commands on another host or in a container, reached through ssh, docker or apptainer.
+
+Each gets a line of sh on its standard input, so that no login shell has to parse anything and no quoting is done twice.
+"""
+
+import asyncio
+import contextlib
+import csv
+import io
+import os
+import re
+import secrets
+import shlex
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from hermesd.core.errors import HermesError
+from hermesd.execution.backend import QUIET, START_TIMEOUT_S, UNSETTLING, Backend, Env, Site, git_folders
+from hermesd.execution.orphans import MARKER
+from hermesd.execution.process import Listener, Process
+from hermesd.relay.places import make_private
+
+_JOB = "HERMESD_JOB"  # marks a command's processes on the far side
+_OBEY = 'read -r line && eval "$line"'
+# It reports its start and the shell's exit among the output, and lasts while anything holds that output open.
+_SUPERVISE = (
+    f'unset {" ".join(UNSETTLING)} 2>/dev/null; report() {{ printf \'\\036%s:%s\\n\' "${_JOB}" "$1"; }}; report; '
+    '{ cd "$1" && "$(command -v bash || echo sh)" -c "$2" 2>&"$3"; report $?; } | cat'
+)
+_END = (
+    f'marked() {{ grep -ls "{_JOB}=$1" /proc/[0-9]*/environ | cut -d/ -f3; }}; '
+    "signal() { for p in $2; do kill -$1 -$p; kill -$1 $p; done 2>/dev/null; }; "
+    'end() { first=$(marked "$1"); signal TERM "$first"; '
+    'for _ in 1 2 3 4 5 6 7 8 9 10; do [ -n "$(marked "$1")" ] && sleep 0.1 || break; done; '
+    'signal KILL "$first $(marked "$1")"; }; end '
+)
+_END_TIMEOUT_S = 8
+
+
+class _FarProcess(Process):
+    """The exit code is the shell's own. That of the program which carries it says nothing about the command."""
+
+    def __init__(self, command: str, listener: Listener | None, job: str, end: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(command, listener)
+        self._report = b"\x1e%s:" % job.encode()
+        self._end = end
+        self._held = b""
+        self._begun = asyncio.Event()
+        self._carried = True
+
+    async def wait(self, timeout_s: float) -> bool:
+        settling = not self._settled
+        if (exited := await super().wait(timeout_s)) and settling:
+            with anyio.move_on_after(1):  # A carrier takes a while to leave.
+                await self._silent.wait()
+        return exited
+
+    @property
+    def alive(self) -> bool:
+        return not (self._gone or (self.exited and self._silent.is_set()))
+
+    async def kill(self) -> None:
+        with anyio.CancelScope(shield=True):
+            with anyio.move_on_after(_END_TIMEOUT_S), contextlib.suppress(HermesError):
+                await self._begun.wait()  # Until then there is nothing to find.
+                await self._end()
+            await super().kill()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd != 1:
+            return super().pipe_data_received(fd, data)
+        data = self._held + data
+        while report := re.search(re.escape(self._report) + rb"(\d*)\n", data):
+            if report[1]:
+                self.output.add(data[: report.start()])
+                self.exit_code = int(report[1])
+                self._exited.set()
+            self._begun.set()  # What comes before the start is a login's greeting.
+            data = data[report.end() :]
+        if not self._begun.is_set():
+            self._held = data[-4000:]
+            return None
+        cut = data.rfind(b"\x1e", -len(self._report) - 4)
+        if cut < 0 or not self._report.startswith(data[cut : cut + len(self._report)]):
+            cut = len(data)
+        self._held = data[cut:]
+        return self.output.add(data[:cut])
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.output.add(self._held)
+            self._begun.set()
+            self._exited.set()
+        super().pipe_connection_lost(fd, exc)
+
+    def process_exited(self) -> None:
+        """What the carrier wrote last may not have been read yet, so the end of its output counts instead."""
+
+
+class Remote(Backend):
+    """A keeper there ends all that the session started once its input closes, as it does if the daemon dies."""
+
+    def __init__(self, site: Site, marker: str) -> None:
+        super().__init__(site, marker)
+        self.note = f"Commands run {site.config.place}, on the same workspace files, but with the programs found there."
+        self._name = f"hermesd-{secrets.token_hex(6)}"
+        self._keeper: Process | None = None
+
+    @property
+    def usable(self) -> bool:
+        return not (self._keeper and self._keeper.exited)
+
+    def carrier(self) -> Sequence[str]:
+        """The arguments that run `_OBEY` there."""
+        raise NotImplementedError
+
+    async def start(
+        self, command: str, cwd: Path, env: Env, *, stdin: bool = False, listener: Listener | None = None
+    ) -> Process:
+        job, here = f"{self._name}-{secrets.token_hex(4)}", self.environment(env, Path("/"))
+        there = {**QUIET, _JOB: job, **self._marked(here)}
+        words = ["env", *(f"{k}={v}" for k, v in there.items()), "sh", "-c", _SUPERVISE, "sh", str(cwd), command]
+        line = shlex.join([*words, "2" if listener else "1"]).replace("\n", "'\"$n\"'")
+        process = _FarProcess(command, listener, job, partial(self._end, job, env))
+        await process.start(self.carrier(), Path("/"), here, stdin=True)
+        process.send(f"n=$(printf '\\n_'); n=${{n%_}}; exec {line}\n".encode())
+        if not stdin:
+            process.close_input()
+        return process
+
+    async def close(self) -> None:
+        if self._keeper:
+            self._keeper.close_input()
+            if not await self._keeper.wait(_END_TIMEOUT_S if self._is_ready(self._keeper) else 0):
+                await self._keeper.kill()
+        await super().close()
+
+    def _marked(self, here: Env) -> Env:
+        return {}
+
+    async def _keep(self, arguments: Sequence[str], env: Env) -> None:
+        keeper = self._keeper = await Process("").start(
+            arguments, Path("/"), self.environment(env, Path("/")), stdin=True
+        )
+        keeper.send(
+            "[ -r /proc/self/environ ] || { echo 'It must be Linux, with /proc.'; exit; }; "
+            f"echo {self._name} is ready; cat >/dev/null; {_END}{self._name}\n".encode()
+        )
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not self._is_ready(keeper):
+            if await keeper.wait(0.02) or time.monotonic() > deadline:
+                raise self.refusal(keeper.take_output(2000) or "it did not answer.")
+        await self.prove_same_files(env)
+
+    def _is_ready(self, keeper: Process) -> bool:
+        return f"{self._name} is ready" in keeper.output.since(0, 8000)
+
+    async def _end(self, job: str, env: Env) -> None:
+        ender = await Process("").start(self.carrier(), Path("/"), self.environment(env, Path("/")), stdin=True)
+        try:
+            ender.send(f"{_END}{job}\n".encode())
+            ender.close_input()
+            await ender.wait(_END_TIMEOUT_S)
+        finally:
+            if not ender.exited:
+                await ender.kill()
+
+    def _binds(self, env: Env) -> list[str]:
+        home = Path(os.path.realpath(env.get("HOME", "/")))
+        around = [f for root in self.roots for f in git_folders(root) if not home.is_relative_to(f)]
+        arguments = []
+        for folder in dict.fromkeys((*around, *self.roots)):
+            csv.writer(row := io.StringIO(), lineterminator="").writerow(
+                ["type=bind", f"source={folder}", f"destination={folder}"]
+            )
+            arguments += ["--mount", row.getvalue()]
+        return arguments
+
+
+class Ssh(Remote):
+    """The system's ssh, so that the user's own config, agent and known hosts apply. One connection serves all."""
+
+    _socket = ""
+
+    async def open(self, env: Env) -> None:
+        self._program = self.find(env, self.config.program or "ssh")
+        try:
+            make_private(folder := f"/tmp/hermesd-{os.getuid()}")  # A socket's path must be short.
+        except OSError as error:
+            raise self.refusal(str(error)) from None
+        self._socket = f"{folder}/{self._name}"
+        await self._keep(self.carrier("yes"), env)
+
+    def carrier(self, master: str = "no") -> Sequence[str]:
+        # Ssh keeps the first value that it is given, so the user's options can change only the last three.
+        fixed = [f"ControlMaster={master}", f"ControlPath={self._socket}", "ControlPersist=no", "BatchMode=yes"]
+        fixed += ["RemoteCommand=none", "ClearAllForwardings=yes"]
+        defaults = ["ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=3"]
+        options = [*(f"-o{option}" for option in fixed), *self.options, *(f"-o{option}" for option in defaults)]
+        return [self._program, "-T", *options, "--", self.config.host, f"exec sh -c '{_OBEY}'"]
+
+    async def close(self) -> None:
+        await super().close()
+        with contextlib.suppress(OSError):
+            os.unlink(self._socket)
+
+
+class Docker(Remote):
+    """One container for the session, with the keeper as its first process."""
+
+    async def open(self, env: Env) -> None:
+        self._program = self.find(env, *([self.config.program] if self.config.program else ["docker", "podman"]))
+        # Files that commands make must be the user's own. Rootless podman maps the container's root to the user.
+        user = [] if "podman" in Path(self._program).name else ["--user", f"{os.getuid()}:{os.getgid()}"]
+        arguments = ["--rm", "--interactive", "--name", self._name, *user, *self._binds(env), *self.options]
+        await self._keep([self._program, "run", *arguments, "--entrypoint", "sh", self.config.image, "-c", _OBEY], env)
+
+    def carrier(self) -> Sequence[str]:
+        return [self._program, "exec", "--interactive", self._name, "sh", "-c", _OBEY]
+
+
+class Apptainer(Remote):
+    """A container for each command. Its processes are our own descendants, so it needs no keeper."""
+
+    async def open(self, env: Env) -> None:
+        program = self.find(env, *([self.config.program] if self.config.program else ["apptainer", "singularity"]))
+        scratch = await to_thread.run_sync(self.make_scratch, env)
+        self._arguments = [program, "--silent", "exec", "--contain", "--cleanenv", "--workdir", str(scratch)]
+        self._arguments += ["--pwd", "/", *self._binds(env), *self.options, os.path.expanduser(self.config.image)]
+        await self.prove_same_files(env)
+
+    def carrier(self) -> Sequence[str]:
+        return [*self._arguments, "sh", "-c", _OBEY]
+
+    def _marked(self, here: Env) -> Env:
+        return {MARKER: here[MARKER]}
+
+    async def _end(self, job: str, env: Env) -> None:
+        pass

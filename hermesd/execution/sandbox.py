@@ -1,0 +1,142 @@
+"""Commands under bubblewrap: only the workspace is writable, and the network and the user's secrets are not there."""
+
+import contextlib
+import os
+import platform
+import pwd
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from anyio import to_thread
+
+from hermesd.execution import seccomp
+from hermesd.execution.backend import Backend, Env, git_folders, git_pointer
+from hermesd.execution.process import Listener, Process
+
+_TMP = Path("/tmp")
+_EMPTIED = ("/run", "/var/tmp")
+_STILL_NEEDED = ("/run/current-system", "/run/systemd/resolve")
+# Of the home folder's dot files and folders, only these and those on PATH show.
+_TOOLCHAINS = """
+    .gitconfig .gitignore .gitignore_global .config/git .tool-versions .asdf .nix-profile .pyenv .virtualenvs
+    .cache/pypoetry/virtualenvs .nvm .volta .bun .deno/bin .cargo .rustup .rbenv .rvm .gem/ruby .sdkman .jdks
+    .m2/repository .gradle/caches .gradle/wrapper .dotnet .nuget/packages .ghcup .opam .local/bin .local/lib .local/pipx
+    .local/share/uv/python .local/share/uv/tools .local/share/pipx .local/share/pnpm .local/share/mise .local/share/fnm
+    .local/share/virtualenvs .conda/envs
+"""
+# Hidden wherever they lead, since they may be links into a folder that shows.
+_SECRETS = """
+    .ssh .aws .gnupg .kube .docker .netrc .npmrc .pypirc .git-credentials .config/git/credentials .config/gh .hermesd
+    .cargo/credentials .cargo/credentials.toml snap
+"""
+_SECRET_VARIABLE = re.compile(
+    r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API)?KEY(_|$)|_SOCK$|^DBUS_|^XDG_RUNTIME_DIR$", re.I
+)
+_MAX_SEARCHED_FOLDERS = 2000
+# Bubblewrap reads its filter from a descriptor. This way the whole sandbox is one list of arguments.
+_WITH_FILTER = 'exec "$@" 9< <(printf "$0")'
+
+
+class Sandbox(Backend):
+    note = (
+        "Commands run in a sandbox: no network, and only the workspace (but not .git) and /tmp are writable. "
+        "Each command has its own localhost. Leave it to the user to commit or download."
+    )
+
+    async def open(self, env: Env) -> None:
+        if platform.system() != "Linux" or platform.machine() not in seccomp.MACHINES:
+            raise self.refusal("it needs Linux on x86-64 or ARM64.")
+        self._bwrap, self._bash = self.find(env, self.config.program or "bwrap"), self.find(env, "bash")
+        homes = [env.get("HOME", "/")]
+        with contextlib.suppress(KeyError):
+            homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+        self._homes = {Path(os.path.realpath(home)) for home in homes if os.path.isdir(home)} - {Path("/"), _TMP}
+        for guarded in (*self._homes, self.site.all_state, _TMP):
+            if self.holds(guarded):
+                raise self.refusal(f"the workspace holds {guarded}, which it could then not guard. Open a project.")
+        for root in self.roots:
+            if root.is_relative_to(self.site.all_state) and self.site.state / "worktrees" not in root.parents:
+                raise self.refusal(f"{root} is part of hermesd's own state.")
+        self._tmp = await to_thread.run_sync(self.make_scratch, env)
+        await self.prove_same_files(env)
+
+    async def start(
+        self, command: str, cwd: Path, env: Env, *, stdin: bool = False, listener: Listener | None = None
+    ) -> Process:
+        arguments = [*await self.launcher(env), "--chdir", str(cwd), self._bash, "-c", command]
+        process = Process(command, listener, sandboxed=True)
+        return await process.start(arguments, cwd, self.environment(env, cwd), stdin=stdin)
+
+    async def launcher(self, env: Env) -> Sequence[str]:
+        rules = seccomp.program(platform.machine(), allow_unix_sockets=self.config.allow_unix_sockets)
+        return [
+            *(self._bash, "-p", "-c", _WITH_FILTER, "".join(f"\\x{byte:02x}" for byte in rules)),
+            *(self._bwrap, "--unshare-all", "--cap-drop", "ALL", "--seccomp", "9"),
+            *await to_thread.run_sync(self._mounts, env),
+        ]
+
+    def environment(self, env: Env, cwd: Path) -> dict[str, str]:
+        kept = {
+            name: value for name, value in env.items() if not _SECRET_VARIABLE.search(name) or "_CONFIG_KEY_" in name
+        }
+        caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
+        return super().environment(kept | caches, cwd)
+
+    def _mounts(self, env: Env) -> list[str]:
+        secrets = [self.site.all_state, *(home / name for home in self._homes for name in _SECRETS.split())]
+        secrets = [Path(os.path.realpath(path)) for path in secrets if os.path.exists(path)]
+        shown = self._shown(env, secrets)
+        emptied = {
+            *self._homes,
+            *filter(Path.is_dir, secrets),
+            *(Path(p).resolve() for p in _EMPTIED if os.path.isdir(p)),
+        }
+        # /tmp lasts from one command to the next, so no mount point may lie where a command could replace its parent.
+        emptied |= {_TMP / path.parts[2] for path in (*emptied, *shown, *secrets, *self.roots) if _TMP in path.parents}
+        mounts: dict[Path, tuple[object, ...]] = {Path("/"): ("--ro-bind", "/"), _TMP: ("--bind", self._tmp)}
+        mounts |= {Path("/dev"): ("--dev",), Path("/proc"): ("--proc",)}
+        mounts |= dict.fromkeys(emptied, ("--tmpfs",))
+        mounts |= {p: ("--symlink", os.readlink(p)) if os.path.islink(p) else ("--ro-bind-try", p) for p in shown}
+        mounts |= {path: ("--ro-bind", "/dev/null") for path in secrets if not path.is_dir()}
+        mounts |= {root: ("--bind", root) for root in self.roots}
+        mounts |= {path: ("--ro-bind-try", path) for path in self._repositories()}
+        ordered = sorted(mounts, key=lambda path: len(path.parts))
+        sealed = (word for path in ordered if mounts[path] == ("--tmpfs",) for word in ("--remount-ro", path))
+        return [*(str(word) for path in ordered for word in (*mounts[path], path)), *self.options, *map(str, sealed)]
+
+    def _shown(self, env: Env, secrets: list[Path]) -> list[Path]:
+        """What is brought back, read-only, into the folders that are emptied."""
+        wanted = [*map(Path, _STILL_NEEDED), *(folder for root in self.roots for folder in git_folders(root))]
+        for home in self._homes:
+            with contextlib.suppress(OSError):
+                wanted += [path for path in home.iterdir() if not path.name.startswith(".")]
+            wanted += [home / name for name in _TOOLCHAINS.split()]
+        for folder in (Path(os.path.normpath(p)) for p in env.get("PATH", "").split(":") if os.path.isabs(p)):
+            if any(hidden in folder.parents for hidden in (*self._homes, _TMP)):
+                wanted.append(folder.parent if os.path.exists(folder.parent / "pyvenv.cfg") else folder)
+        worktrees, shown = self.site.state / "worktrees", set[Path]()
+        for path in sorted(filter(os.path.exists, wanted), key=lambda path: len(path.parts)):
+            real = Path(os.path.realpath(path))
+            secret = any(real.is_relative_to(hidden) for hidden in secrets)
+            own = worktrees in path.parents and any(path in root.parents for root in self.roots)
+            # What lies in a folder that shows needs no mount, unless an emptied folder comes between.
+            covered = next((up in shown for up in path.parents if up in shown or up in (*self._homes, *secrets)), False)
+            if (own or not secret) and not (covered or self.holds(path) or real in (*self._homes, _TMP, Path("/"))):
+                shown.add(path)
+        return sorted(shown)
+
+    def _repositories(self) -> Iterator[Path]:
+        """Each .git in the workspace, nearest first, and what it leads to there."""
+        waiting = deque(self.roots)
+        for _ in range(_MAX_SEARCHED_FOLDERS):
+            if not waiting:
+                return
+            with contextlib.suppress(OSError), os.scandir(waiting.popleft()) as entries:
+                for entry in entries:
+                    if entry.name == ".git":
+                        places = Path(os.path.realpath(entry)), git_pointer(Path(entry))
+                        yield from (path for path in places if path and self.holds(path) and path not in self.roots)
+                    elif entry.is_dir(follow_symlinks=False) and entry.name not in ("node_modules", ".venv"):
+                        waiting.append(Path(entry))

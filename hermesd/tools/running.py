@@ -1,0 +1,113 @@
+"""What commands and scripts have in common: the backend, live output, and undo for the files that they change."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+from msgspec import structs
+
+from hermesd.core.errors import HermesError
+from hermesd.core.events import OutputStreamed
+from hermesd.execution.backend import Backend, Site
+from hermesd.execution.jobs import MAX_RUNNING
+from hermesd.execution.process import Process
+from hermesd.tools.tool import Call, Host, Outcome, shown
+from hermesd.workspace import git
+from hermesd.workspace.proposal import Change, logged_diffs
+
+MAX_TIMEOUT_S = 3600
+_LIVE_INTERVAL_S = 0.1
+_LIVE_CHARS = 8000
+_HIT_A_WALL = re.compile(r"Read-only file system|Network is unreachable|not permitted|resol(ve|ution)|refused")
+
+
+async def backend_of(host: Host) -> Backend:
+    territory = host.territory
+    site = Site(host.config.terminal, territory.roots, territory.state, territory.all_state)
+    return await host.jobs.backend(site, host.env)
+
+
+class Changes:
+    """What happens to files between `watch` and `collect`, which may alternate."""
+
+    def __init__(self, host: Host, backend: Backend, cwd: Path) -> None:
+        self._host, self._backend, self._cwd = host, backend, cwd
+        self._before: git.Snapshot | None = None
+        self._changes: list[Change] = []
+        self._missed: list[str] = []
+        self._failure = ""
+
+    async def watch(self) -> None:
+        env = self._backend.environment(self._host.env, self._cwd)
+        self._before = await to_thread.run_sync(git.snapshot, self._cwd, env, await self._backend.launcher(env))
+
+    async def collect(self) -> None:
+        before, self._before = self._before, None
+        with anyio.CancelScope(shield=True):
+            try:
+                changes, missed = await to_thread.run_sync(before.changes) if before else ([], [])
+                if changes:
+                    await self._host.remember_changes(changes)
+            except HermesError as error:
+                self._failure = f"[Its changes to files cannot be undone: {error}]"
+            else:
+                self._changes += changes
+                self._missed += missed
+
+    async def added_to(self, outcome: Outcome) -> Outcome:
+        await self.collect()
+        changed = [shown(self._host.cwd, change.path) for change in self._changes]
+        notes = [_listed("Files changed", changed), _listed("Changed, but beyond undo", self._missed), self._failure]
+        diffs = await to_thread.run_sync(logged_diffs, self._changes) if changed else ()
+        return structs.replace(outcome, text="\n".join([outcome.text, *filter(None, notes)]), diffs=diffs)
+
+
+def _listed(heading: str, names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return f"[{heading}: {', '.join(names[:8])}{more}]" if names else ""
+
+
+async def follow(call: Call, process: Process, timeout_s: float, paused: Callable[[], bool] = lambda: False) -> bool:
+    """Show new output as it comes, and say whether the shell exited in time."""
+    left_s, sent = timeout_s, process.delivered
+    while True:
+        began, was_paused = time.monotonic(), paused()
+        exited = await process.wait(min(_LIVE_INTERVAL_S, left_s))
+        if process.output.length > sent:
+            call.host.publish(OutputStreamed(call.id, process.output.since(sent, _LIVE_CHARS)))
+            sent = process.output.length
+        if not (was_paused or paused()):
+            left_s -= time.monotonic() - began
+        if exited or left_s <= 0:
+            return exited
+
+
+def state_of(process: Process) -> str:
+    if (code := process.exit_code) is not None:
+        return f"Ended by signal {-code}." if code < 0 else f"Exit code {code}."
+    if not process.exited:
+        return "Still running."
+    return "Ended with no exit code: it was killed, or the connection was lost. Check what it did before a retry."
+
+
+async def keep_leftovers(host: Host, process: Process) -> str:
+    """Track what a shell has left behind, and say so."""
+    if not process.alive:
+        return ""
+    if host.jobs.running < MAX_RUNNING:
+        return f" It left processes running, as {host.jobs.add(process)}."
+    await process.kill()
+    return f" What it left running was ended, since {MAX_RUNNING} processes are running already."
+
+
+def report(call: Call, process: Process, state: str, backend: Backend | None = None) -> str:
+    output = process.take_output(call.limit_chars // 2).removesuffix("\n")
+    text = f"{output}\n[{state}]" if output else f"[{state}]"
+    if backend and backend.note and (not backend.noted or (process.sandboxed and _HIT_A_WALL.search(output))):
+        backend.noted = True
+        return f"{text}\n[{backend.note}]"
+    return text
