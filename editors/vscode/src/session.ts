@@ -1,0 +1,238 @@
+/**
+ * One session, on an ACP connection of its own. To leave a session is to disconnect, which only detaches:
+ * a running turn goes on in the daemon, and asks again when someone comes back.
+ */
+
+import type { ChildProcessWithoutNullStreams } from "node:child_process";
+import { Readable, Writable } from "node:stream";
+import * as acp from "@agentclientprotocol/sdk";
+import { folders, messageOf } from "./program";
+import { type Pending, PendingApproval, PendingQuestion } from "./requests";
+import type { Item, Setting } from "./shared";
+import { Transcript } from "./transcript";
+
+export const NO_MODEL = -32000;
+export const NOT_FOUND = -32002;
+const INVALID = -32602;
+const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
+const ENDINGS: Partial<Record<acp.StopReason, string>> = {
+  cancelled: "Stopped.",
+  max_tokens: "The answer reached the model's output limit.",
+  max_turn_requests: "The turn reached its limit of steps. Send a message to go on.",
+  refusal: "The model refused to go on.",
+};
+
+export function hasCode(error: unknown, ...codes: number[]): boolean {
+  return error instanceof acp.RequestError && codes.includes(error.code);
+}
+
+export class Session {
+  id = "";
+  title?: string;
+  plan: acp.PlanEntry[] = [];
+  usage?: acp.UsageUpdate;
+  settings: Setting[] = [];
+  commands: acp.AvailableCommand[] = [];
+  requests: Pending[] = [];
+  queued: string[] = [];
+  readonly transcript = new Transcript();
+  readonly connection: acp.ClientConnection;
+  private turnRuns = false;
+  private turns = 0;
+  private prompts = 0;
+
+  constructor(
+    private readonly relay: ChildProcessWithoutNullStreams,
+    readonly cwd: string,
+    private readonly changed: () => void,
+  ) {
+    const stream = acp.ndJsonStream(Writable.toWeb(relay.stdin), Readable.toWeb(relay.stdout), {
+      maxMessageBytes: MAX_MESSAGE_BYTES,
+    });
+    this.connection = acp
+      .client({ name: "hermesd-vscode" })
+      .onNotification("session/update", ({ params }) => this.apply(params.update))
+      .onNotification(
+        "_hermesd/turn",
+        (params) => params as { running: boolean },
+        ({ params }) => {
+          this.turnRuns = params.running;
+          if (params.running) this.turns++;
+          else this.queued = [];
+          changed();
+        },
+      )
+      .onRequest("session/request_permission", ({ params, signal }) =>
+        this.ask<acp.RequestPermissionResponse>(signal, (respond) => new PendingApproval(params, respond, changed)),
+      )
+      .onRequest("elicitation/create", ({ params, signal }) =>
+        this.ask<acp.CreateElicitationResponse>(signal, (respond) => new PendingQuestion(params, respond)),
+      )
+      .connect(stream);
+  }
+
+  get agent(): acp.ClientContext {
+    return this.connection.agent;
+  }
+
+  get connected(): boolean {
+    return !this.connection.signal.aborted;
+  }
+
+  get running(): boolean {
+    return this.connected && (this.turnRuns || this.prompts > 0);
+  }
+
+  /** Files are not offered here: the LSP connection carries them, with versions. */
+  async initialize(): Promise<void> {
+    await this.agent.request("initialize", {
+      protocolVersion: acp.PROTOCOL_VERSION,
+      clientCapabilities: { elicitation: { form: {} }, session: { notices: {} }, _meta: { hermesd: {} } },
+    });
+  }
+
+  /** With no id, a new session. */
+  async open(sessionId?: string): Promise<void> {
+    const place: acp.NewSessionRequest = {
+      cwd: this.cwd,
+      additionalDirectories: folders().filter((f) => f !== this.cwd),
+      mcpServers: [],
+    };
+    const opened: acp.NewSessionResponse = sessionId
+      ? { sessionId, ...(await this.agent.request("session/load", { sessionId, ...place })) }
+      : await this.agent.request("session/new", place);
+    this.id = opened.sessionId;
+    this.settings = settingsOf(opened.configOptions ?? []);
+  }
+
+  /** Throws if the daemon did not take the message. */
+  async send(prompt: acp.ContentBlock[]): Promise<void> {
+    if (this.running && (await this.steer(prompt))) return;
+    const message: Item = { kind: "user", blocks: prompt };
+    const { turns } = this;
+    this.transcript.add(message);
+    this.prompts++;
+    this.changed();
+    try {
+      const { stopReason } = await this.agent.request("session/prompt", { sessionId: this.id, prompt });
+      if (ENDINGS[stopReason]) this.notify("quiet", ENDINGS[stopReason]);
+    } catch (error) {
+      const refused = this.turns === turns || hasCode(error, INVALID, NO_MODEL);
+      if (refused && this.transcript.items.at(-1) === message) {
+        this.transcript.remove(message);
+        throw error;
+      }
+      if (this.connected) this.notify("error", messageOf(error));
+    } finally {
+      this.prompts--;
+      this.changed();
+    }
+  }
+
+  async stop(): Promise<void> {
+    if (this.running) await this.agent.notify("session/cancel", { sessionId: this.id });
+  }
+
+  async configure(configId: string, value: string): Promise<void> {
+    const response = await this.agent.request("session/set_config_option", { sessionId: this.id, configId, value });
+    this.settings = settingsOf(response.configOptions);
+    this.changed();
+  }
+
+  notify(severity: string, text: string): void {
+    this.transcript.add({ kind: "notice", severity, text });
+    this.changed();
+  }
+
+  close(): void {
+    this.connection.close();
+    this.relay.kill();
+  }
+
+  private async steer(prompt: acp.ContentBlock[]): Promise<boolean> {
+    const text = prompt[0]?.type === "text" ? prompt[0].text : "";
+    if (this.commands.some(({ name }) => text.split(/\s/)[0] === `/${name}`)) {
+      throw new Error("A command cannot run during a turn. Wait for the turn, or stop it.");
+    }
+    let queued = false;
+    this.queued.push(text);
+    try {
+      ({ queued } = await this.agent.request<{ queued: boolean }>("_hermesd/steer", { sessionId: this.id, prompt }));
+      return queued;
+    } finally {
+      if (!queued) this.unqueue(text);
+      this.changed();
+    }
+  }
+
+  private unqueue(text: string): void {
+    const index = this.queued.indexOf(text);
+    if (index >= 0) this.queued.splice(index, 1);
+  }
+
+  /** The signal fires if the turn is cancelled, another editor answers first, or the connection ends. */
+  private async ask<Response>(signal: AbortSignal, make: (respond: (r: Response) => void) => Pending) {
+    let pending: Pending | undefined;
+    try {
+      return await new Promise<Response>((resolve, reject) => {
+        signal.throwIfAborted();
+        signal.addEventListener("abort", () => reject(acp.RequestError.requestCancelled()));
+        this.requests.push((pending = make(resolve)));
+        this.changed();
+      });
+    } finally {
+      this.requests = this.requests.filter((other) => other !== pending);
+      this.changed();
+    }
+  }
+
+  private apply(update: acp.SessionUpdate): void {
+    switch (update.sessionUpdate) {
+      case "user_message_chunk":
+        this.unqueue(update.content.type === "text" ? update.content.text : "");
+        this.transcript.addUserBlock(update.content);
+        break;
+      case "agent_message_chunk":
+        this.transcript.stream("answer", update.content);
+        break;
+      case "agent_thought_chunk":
+        this.transcript.stream("thought", update.content);
+        break;
+      case "tool_call":
+        this.transcript.add({ kind: "call", call: update });
+        break;
+      case "tool_call_update":
+        this.transcript.updateCall(update);
+        break;
+      case "notice":
+        this.notify(update.severity, [update.title, update.description].filter(Boolean).join("\n"));
+        break;
+      case "plan":
+        this.plan = update.entries;
+        break;
+      case "usage_update":
+        this.usage = update;
+        break;
+      case "available_commands_update":
+        this.commands = update.availableCommands;
+        break;
+      case "config_option_update":
+        this.settings = settingsOf(update.configOptions);
+        break;
+      case "session_info_update":
+        this.title = update.title ?? this.title;
+    }
+    this.changed();
+  }
+}
+
+function settingsOf(options: acp.SessionConfigOption[]): Setting[] {
+  return options
+    .filter((option) => option.type === "select")
+    .map(({ id, name, currentValue, options: choices }) => ({
+      id,
+      name,
+      current: currentValue,
+      choices: choices.flatMap((choice) => ("options" in choice ? choice.options : [choice])),
+    }));
+}

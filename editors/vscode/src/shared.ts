@@ -1,0 +1,111 @@
+/** What the extension and its webview say to each other. The extension holds the state; the webview draws it. */
+
+import type * as acp from "@agentclientprotocol/sdk";
+
+export type Item =
+  | { kind: "user"; blocks: acp.ContentBlock[] }
+  | { kind: "answer" | "thought"; text: string }
+  | { kind: "notice"; severity: string; text: string }
+  | { kind: "call"; call: acp.ToolCallUpdate };
+
+export interface Hunk {
+  id: string;
+  path: string;
+  oldStart: number;
+  oldText: string;
+  newText: string;
+}
+
+export type Verdict = "accepted" | "rejected";
+
+export interface Approval {
+  kind: "approval";
+  id: number;
+  callId: string;
+  title: string;
+  isCommand: boolean;
+  notes: string[];
+  options: acp.PermissionOption[];
+  files: { path: string; name: string; hunks: (Hunk & { verdict?: Verdict })[] }[];
+}
+
+export interface Question {
+  kind: "question";
+  id: number;
+  callId?: string;
+  text: string;
+  choices: string[];
+}
+
+export interface Setting {
+  id: string;
+  name: string;
+  current: string;
+  choices: acp.SessionConfigSelectOption[];
+}
+
+/** Why there is no session to talk to. */
+export interface Problem {
+  text: string;
+  fixes: Fix[];
+}
+
+export const FIX_LABELS = {
+  setup: "Run hermesd setup",
+  path: "Open the setting",
+  trust: "Manage trust",
+  folder: "Open a folder",
+  retry: "Try again",
+  log: "Show the log",
+};
+
+export type Fix = keyof typeof FIX_LABELS;
+
+export interface State {
+  connecting: boolean;
+  problem?: Problem;
+  running: boolean;
+  requests: (Approval | Question)[];
+  /** Messages sent during the turn that the model has not been given yet. */
+  queued: string[];
+  plan: acp.PlanEntry[];
+  usage?: acp.UsageUpdate;
+  settings: Setting[];
+  commands: acp.AvailableCommand[];
+}
+
+export interface Draft {
+  text: string;
+  attachments: acp.ContentBlock[];
+}
+
+/** The file in the active editor, or its selection. */
+export interface Active {
+  label: string;
+  selected: boolean;
+}
+
+export interface Mention {
+  name: string;
+  detail: string;
+  /** A file's URI, or "problems". */
+  target: string;
+}
+
+export type ToWebview =
+  | { type: "state"; state: State; active?: Active; count: number; changed: [number, Item][] }
+  | { type: "compose"; draft: Draft }
+  | { type: "mentions"; query: string; mentions: Mention[] };
+
+export type FromWebview =
+  | { type: "ready" | "stop" | "sessions" }
+  | { type: "send"; draft: Draft; withActive: boolean }
+  | { type: "fix"; fix: Fix }
+  | { type: "pick"; setting: string }
+  | { type: "search"; query: string }
+  | { type: "mention"; target: string }
+  | { type: "open"; path: string; line?: number }
+  | { type: "diff"; request: number; path: string }
+  | { type: "decide"; request: number; hunks: string[]; verdict?: Verdict; remark: string }
+  | { type: "choose"; request: number; option: string; reason: string }
+  | { type: "answer"; request: number; choice?: string; text: string };

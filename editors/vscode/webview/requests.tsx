@@ -1,0 +1,160 @@
+/** The cards that wait for the user: approvals and questions. */
+
+import type { PermissionOption } from "@agentclientprotocol/sdk";
+import { useState } from "preact/hooks";
+import type { Approval, Hunk, Question, Verdict } from "../src/shared";
+import { host } from "./host";
+import { Markdown, Plain } from "./markdown";
+import { Counts, DiffRows, Icon, IconButton } from "./parts";
+
+const MAX_SHOWN_HUNKS = 20;
+
+export function ApprovalCard({ request }: { request: Approval }) {
+  const [reason, setReason] = useState("");
+  const hunks = request.files.flatMap((file) => file.hunks);
+  const which = hunks.some((hunk) => hunk.verdict) ? " the rest" : hunks.length > 1 ? " all" : "";
+  const names: Partial<Record<string, string>> = { allow_once: `Accept${which}`, reject_once: `Reject${which}` };
+  const choose = ({ optionId }: PermissionOption) =>
+    host.postMessage({ type: "choose", request: request.id, option: optionId, reason });
+  const reject = request.options.find((option) => option.kind === "reject_once");
+  const lasts = (option: PermissionOption) => option.kind.endsWith("always");
+  return (
+    <section class="card request" role="group" aria-label="Approval">
+      <header>
+        <Icon name={hunks.length ? "diff" : request.isCommand ? "terminal" : "shield"} />
+        <strong>{request.isCommand ? "Run this command?" : request.title}</strong>
+      </header>
+      {request.files.map((file) => (
+        <FileReview request={request.id} file={file} reason={reason} single={request.files.length === 1} />
+      ))}
+      <div class="form">
+        {request.notes.map((note) => (
+          <div class={note.startsWith("New problems") ? "note problems" : "note"}>
+            <Plain text={note} />
+          </div>
+        ))}
+        <Reply
+          label="Reason, or what to do instead"
+          text={reason}
+          onInput={setReason}
+          onEnter={() => reject && choose(reject)}
+        />
+        <div class="buttons">
+          {[...request.options.filter((o) => !lasts(o)), ...request.options.filter(lasts)].map((option) => (
+            <button
+              class={option.kind === "allow_once" ? "primary" : lasts(option) ? "secondary wide" : "secondary"}
+              onClick={() => choose(option)}
+            >
+              <Plain inline text={(hunks.length > 0 && names[option.kind]) || option.name} />
+            </button>
+          ))}
+        </div>
+      </div>
+    </section>
+  );
+}
+
+function FileReview(props: { request: number; file: Approval["files"][number]; reason: string; single: boolean }) {
+  const { request, file, reason, single } = props;
+  const verdicts = (hunks: typeof file.hunks, what: string) =>
+    (["accepted", "rejected"] as Verdict[]).map((verdict) => {
+      const pressed = hunks.every((hunk) => hunk.verdict === verdict);
+      const decision = { request, hunks: hunks.map(({ id }) => id), verdict: pressed ? undefined : verdict };
+      return (
+        <IconButton
+          icon={verdict === "accepted" ? "check" : "close"}
+          label={`${verdict === "accepted" ? "Accept" : "Reject"} ${what}`}
+          pressed={pressed}
+          onClick={() => host.postMessage({ type: "decide", ...decision, remark: reason })}
+        />
+      );
+    });
+  return (
+    <div class="file">
+      <header>
+        <button
+          class="heading link"
+          title="Open the diff"
+          onClick={() => host.postMessage({ type: "diff", request, path: file.path })}
+        >
+          <span>{file.name}</span>
+          <Counts rows={file.hunks.flatMap(rowsOf)} />
+        </button>
+        {!single && verdicts(file.hunks, file.name)}
+      </header>
+      {file.hunks.slice(0, MAX_SHOWN_HUNKS).map((hunk) => (
+        <div class={`hunk ${hunk.verdict ?? ""}`}>
+          {file.hunks.length > 1 && (
+            <header>
+              <span class="dim grow">
+                Line {hunk.oldStart}
+                {hunk.verdict && `, ${hunk.verdict}`}
+              </span>
+              {verdicts([hunk], `line ${hunk.oldStart} of ${file.name}`)}
+            </header>
+          )}
+          <DiffRows rows={rowsOf(hunk)} limit={10} />
+        </div>
+      ))}
+      {file.hunks.length > MAX_SHOWN_HUNKS && (
+        <header class="dim">{file.hunks.length - MAX_SHOWN_HUNKS} more hunks are in the diff</header>
+      )}
+    </div>
+  );
+}
+
+function rowsOf({ oldText, newText }: Hunk): string[] {
+  const signed = (sign: string, text: string) => (text ? text.replace(/\n$/, "").split("\n") : []).map((x) => sign + x);
+  return [...signed("-", oldText), ...signed("+", newText)];
+}
+
+export function QuestionCard({ request }: { request: Question }) {
+  const [text, setText] = useState("");
+  const answer = (words: string, choice?: string) =>
+    host.postMessage({ type: "answer", request: request.id, choice, text: words.trim() });
+  return (
+    <section class="card request" role="group" aria-label="Question">
+      <header>
+        <Icon name="question" />
+        <strong>hermesd has a question</strong>
+      </header>
+      <div class="form">
+        <Markdown text={request.text} />
+        {request.choices.map((choice) => (
+          <button class="secondary choice" onClick={() => answer(text, choice)}>
+            {choice}
+          </button>
+        ))}
+        <Reply
+          label={request.choices.length ? "Something else, or a remark" : "Your answer"}
+          text={text}
+          onInput={setText}
+          onEnter={() => answer(text)}
+        />
+        <div class="buttons">
+          <button class="primary" disabled={!text.trim()} onClick={() => answer(text)}>
+            Answer
+          </button>
+          <button class="secondary" onClick={() => answer("")}>
+            Skip
+          </button>
+        </div>
+      </div>
+    </section>
+  );
+}
+
+function Reply(props: { label: string; text: string; onInput: (text: string) => void; onEnter: () => void }) {
+  return (
+    <input
+      type="text"
+      aria-label={props.label}
+      placeholder={props.label}
+      value={props.text}
+      onInput={(event) => props.onInput(event.currentTarget.value)}
+      onKeyDown={(event) => {
+        if (event.key === "Enter" && !event.isComposing && event.currentTarget.value.trim()) props.onEnter();
+      }}
+    />
+  );
+}

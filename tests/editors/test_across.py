@@ -1,0 +1,24 @@
+import pytest
+
+from tests.editors.neovim.driver import Neovim
+from tests.support.model import call
+
+pytestmark = pytest.mark.editors
+
+
+def test_a_turn_started_in_neovim_is_approved_in_vscode(vscode):
+    (file := vscode.project / "across.py").write_text("size = 1\n")
+    vscode.model.script(call("patch", path="across.py", old_string="1", new_string="2"), "Doubled.")
+    with Neovim(vscode.hermesd, "across.py") as nvim:
+        nvim.ask("Double the size")
+        nvim.wait_request()
+
+        vscode.command("hermesd: Open a Past or Running Session")
+        vscode.pick("waiting for you", typed="Double the size")
+        vscode.sees("Double the size")
+        vscode.lens("Accept").click()
+
+        vscode.sees("Doubled.")
+        nvim.wait_ready("Doubled.")
+        assert nvim.text(str(file)) == "size = 2"
+    assert file.read_text() == "size = 2\n"

@@ -1,0 +1,149 @@
+"""VS Code, as code-server in Chromium, with our extension installed from its .vsix."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+from urllib.parse import urlencode
+
+from tests.support.installation import eventually
+
+EXTENSION = Path(__file__).parents[3] / "editors" / "vscode"
+WAIT_MS = 25_000
+
+_SETTINGS = {
+    "chat.disableAIFeatures": True,
+    "editor.minimap.enabled": False,
+    "extensions.autoCheckUpdates": False,
+    "extensions.ignoreRecommendations": True,
+    "files.autoSave": "off",
+    "git.enabled": False,
+    "security.workspace.trust.startupPrompt": "never",
+    "remote.autoForwardPorts": False,
+    "telemetry.telemetryLevel": "off",
+    "terminal.integrated.gpuAcceleration": "off",
+    "workbench.colorTheme": "Dark Modern",
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "workbench.startupEditor": "none",
+    "workbench.tips.enabled": False,
+}
+
+
+class CodeServer:
+    def __init__(self, prefix, installation):
+        self.installation = installation
+        self._data = installation.user / "code-server"
+        self.configure()
+        env = installation.env | {"PATH": f"{prefix}/bin:/usr/bin:/bin", "EXTENSIONS_GALLERY": "{}"}
+        program = [prefix / "bin/code-server", "--user-data-dir", self._data, "--extensions-dir", self._data / "added"]
+        subprocess.run([*program, "--install-extension", EXTENSION / "hermesd.vsix"], env=env, check=True)
+        offline = ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
+        log = self._data / "server.log"
+        with log.open("w") as output:
+            self._process = subprocess.Popen(
+                [*program, "--auth", "none", "--bind-addr", "127.0.0.1:0", *offline],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.url = eventually(lambda: re.search(r"HTTP server listening on (\S+)", log.read_text()))[1]
+
+    def configure(self, changes=None):
+        """The defaults, with these changes. Open windows notice."""
+        machine = {"hermesd.path": self.installation.program}
+        for scope, settings in (("User", _SETTINGS), ("Machine", machine | (changes or {}))):
+            (self._data / scope).mkdir(parents=True, exist_ok=True)
+            (self._data / scope / "settings.json").write_text(json.dumps(settings))
+
+    def close(self):
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+class Window:
+    def __init__(self, browser, server, place):
+        self.server = server
+        self.project = place
+        self.page = browser.new_page(viewport={"width": 1280, "height": 800})
+        self.page.set_default_timeout(WAIT_MS)
+        self.page.goto(f"{server.url}?{urlencode({'folder' if place.is_dir() else 'workspace': place})}")
+        self.chat = self.page.frame_locator("iframe.webview.ready").frame_locator("#active-frame")
+        self.box = self.chat.get_by_role("textbox", name="Message")
+        self.log = self.chat.get_by_role("log")
+        self.approval = self.chat.get_by_role("group", name="Approval")
+        self.status = self.page.locator('[id="hermesd.hermesd.hermesd"]')
+        self.diff = self.page.locator(".monaco-diff-editor .editor.modified")
+        self.editor = self.page.locator(".editor-instance > .monaco-editor")
+        self.picker = self.page.locator(".quick-input-widget")
+        self.status.click()
+        self.box.wait_for()
+
+    def trust(self):
+        self.button("Manage trust").click()
+        self.page.locator(".workspace-trust-editor").get_by_role("button", name="Trust", exact=True).click()
+        self.wait_until_ready()
+        self.page.get_by_role("button", name="Close Modal Editor").click()
+
+    def wait_until_ready(self):
+        self.chat.locator(".settings button").first.wait_for()
+        self.wait_until_idle()
+
+    def wait_until_idle(self):
+        self.chat.locator('[role="log"][aria-busy="false"]').wait_for()
+
+    def button(self, name):
+        return self.chat.get_by_role("button", name=name, exact=True)
+
+    def lens(self, name):
+        return self.page.locator(".codelens-decoration a:visible").filter(has_text=re.compile(rf"^\s*{name}$"))
+
+    def pick(self, label, typed=None):
+        """Choose from the open quick pick."""
+        self.picker.locator("input[type=text]").fill(label if typed is None else typed)
+        self.picker.locator(".monaco-list-row").filter(has_text=label).first.click()
+
+    def command(self, title):
+        self.page.locator(".command-center-center").click()
+        self.pick(title, f">{title}")
+
+    def open(self, name):
+        self.page.locator(".command-center-center").click()
+        self.pick(name, str(self.project / name))
+        self.page.locator(f'.editor-instance > .monaco-editor.focused[data-uri$="/{name}"]').wait_for()
+
+    def reset(self):
+        self.page.keyboard.press("Escape")
+        if self.page.locator(".tabs-container .tab.dirty").count():
+            self.command("File: Save All Files")
+        if self.page.locator(".tabs-container .tab").count():
+            self.command("View: Close All Editors")
+        self.new_session()
+        self.box.fill("")
+
+    def new_session(self):
+        self.command("hermesd: New Session")
+        self.box.and_(self.chat.locator(":focus")).wait_for()
+        self.chat.locator(".welcome").wait_for()
+
+    def shown(self, editor=None):
+        """The lines in view in an editor."""
+        lines = (editor or self.editor).locator(".view-lines > .view-line")
+        script = "all => all.sort((a, b) => a.offsetTop - b.offsetTop).map(line => line.textContent).join('\\n')"
+        return lines.evaluate_all(script).replace("\xa0", " ")
+
+    def say(self, text):
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def sees(self, text):
+        self.log.get_by_text(text).first.wait_for()
+
+    def answer_input(self, text):
+        """Fill in an input box, as opposed to a quick pick."""
+        self.picker.get_by_text("to confirm").wait_for()
+        self.picker.locator("input[type=text]").fill(text)
+        self.page.keyboard.press("Enter")

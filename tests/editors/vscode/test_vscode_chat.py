@@ -1,0 +1,148 @@
+import base64
+import json
+import threading
+
+import pytest
+
+from tests.support.installation import eventually
+from tests.support.model import Raw, Reply, call
+
+pytestmark = pytest.mark.editors
+
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
+
+
+def test_an_answer_streams_as_markdown_with_its_thought_plan_and_meter(vscode, model):
+    todos = [{"id": "1", "content": "Look", "status": "completed"}, {"id": "2", "content": "Leap", "status": "pending"}]
+    hold = threading.Event()
+    answer = Reply(
+        ["It is **bo", "ld**.\n\n```python\nreturn 1\n```"], thought="Pondering", usage=(32_000, 9), hold=hold
+    )
+    model.script(call("todo", todos=todos), answer)
+    vscode.say("Hello")
+    vscode.log.locator("strong", has_text="bold").wait_for()
+    vscode.log.locator(".hljs-keyword", has_text="return").wait_for()
+    vscode.chat.get_by_text("Plan 1/2").wait_for()
+    assert vscode.log.get_by_text("Pondering").is_hidden()
+    vscode.log.get_by_text("Thought").click()
+    vscode.sees("Pondering")
+    hold.set()
+    vscode.chat.get_by_text("32K / 128K").wait_for()
+
+
+def test_model_text_stays_text(vscode, model, project):
+    (project / "linked.txt").write_text("first\nsecond\n")
+    model.script(
+        "<b>tag</b> ![picture](https://example.com/a.png) [run](command:noop) [app](vscode://settings) "
+        "[web](https://example.com/) [file](linked.txt:2) End."
+    )
+    vscode.say("Hello")
+    vscode.sees("End.")
+    assert "<b>tag</b>" in vscode.log.inner_text()
+    assert vscode.log.locator("img, b").count() == 0
+    addresses = vscode.log.locator("a").evaluate_all("links => links.map(a => a.getAttribute('href'))")
+    assert addresses == ["https://example.com/a.png", "https://example.com/", "linked.txt:2"]
+    policy = vscode.chat.locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")
+    assert "default-src 'none'" in policy
+    assert "img-src data:;" in policy
+    vscode.log.get_by_role("link", name="file").click()
+    vscode.page.get_by_text("Ln 2, Col 1").wait_for()
+
+
+def test_a_command_is_approved_then_shows_live_output_and_is_stopped(vscode, model, project):
+    command = f"touch ran-{'x' * 200}; expr 6 '*' 7007; sleep 600"
+    model.script(call("terminal", command=command))
+    vscode.say("Run it")
+    vscode.approval.get_by_text(command).wait_for()
+    assert "waiting for you" in vscode.status.inner_text()
+    assert not list(project.glob("ran-*"))
+    vscode.button("Allow").click()
+    vscode.sees("42042")
+    vscode.button("Stop").click()
+    vscode.sees("Stopped.")
+    assert list(project.glob("ran-*"))
+
+
+def test_always_names_its_grant_and_stopping_withdraws_a_request(vscode, model, project):
+    model.script(call("terminal", command="mkdir made"), call("write_file", path="never.txt", content="x\n"))
+    vscode.say("Run it")
+    vscode.approval.get_by_role("button", name="Always allow mkdir").click()
+    vscode.diff.wait_for()
+    vscode.box.press("Escape")
+    vscode.sees("Stopped.")
+    vscode.approval.wait_for(state="detached")
+    vscode.diff.wait_for(state="detached")
+    assert not (project / "never.txt").exists()
+    vscode.say("/grants")
+    vscode.log.locator(".answer", has_text="mkdir").wait_for()
+
+
+def test_questions_take_a_choice_or_words(vscode, model):
+    model.script(call("clarify", question="Which?", choices=["Red", "Blue"]), call("clarify", question="Why?"), "Fine.")
+    vscode.say("Paint it")
+    vscode.button("Blue").click()
+    vscode.chat.get_by_label("Your answer").fill("It is calm")
+    vscode.chat.get_by_label("Your answer").press("Enter")
+    vscode.sees("Fine.")
+    assert model.requests[-1].results == ["The user answered: Blue", "The user answered: It is calm"]
+
+
+def test_a_message_during_a_turn_joins_it(vscode, model):
+    hold = threading.Event()
+    model.script(Reply("Starting.", [call("todo")], hold=hold), "Steered.")
+    vscode.say("Begin")
+    vscode.sees("Starting.")
+    vscode.say("Use tabs")
+    vscode.sees("Queued for the next step")
+    vscode.say("/usage ")
+    vscode.sees("A command cannot run during a turn")
+    eventually(lambda: vscode.box.input_value() == "/usage")
+    hold.set()
+    vscode.sees("Steered.")
+    assert "Use tabs" in model.requests[-1].text
+    assert vscode.log.locator(".user").all_inner_texts() == ["Begin", "Use tabs"]
+
+
+def test_a_selection_a_mention_problems_and_an_image_go_with_the_message(vscode, model, project):
+    (project / "faulty.json").write_text('{"picked": 1,\n"other" 2}\n')
+    (project / "mentioned notes.md").write_text("The secret word is quince.\n")
+    vscode.open("faulty.json")
+    vscode.editor.locator(".squiggly-error").first.wait_for(state="attached")
+    vscode.page.keyboard.press("Shift+End")
+    vscode.button("faulty.json:1").wait_for()
+    for typed, name in (("See @mentio", "@mentioned notes.md"), ("@prob", "@problems")):
+        vscode.box.press_sequentially(typed)
+        vscode.chat.get_by_role("option", name=name).click()
+        vscode.button(f"Remove {name[1:]}").wait_for()
+    paste = """(box, bytes) => {
+        const clipboardData = new DataTransfer();
+        clipboardData.items.add(new File([new Uint8Array(bytes)], "a.png", {type: "image/png"}));
+        box.dispatchEvent(new ClipboardEvent("paste", {clipboardData, bubbles: true}));
+    }"""
+    vscode.box.evaluate(paste, list(base64.b64decode(PNG)))
+    vscode.button("Remove Image").wait_for()
+    model.script("Seen.")
+    vscode.box.press("Enter")
+    vscode.sees("Seen.")
+    sent = json.dumps(model.requests[0]["messages"][1:])
+    for expected in ("See @mentioned notes.md @problems", "quince", "picked", "faulty.json:2: error: Colon", PNG):
+        assert expected in sent
+    assert "other" not in sent
+
+
+def test_slash_commands_complete_and_pickers_set_the_mode_and_model(vscode, model):
+    vscode.box.press_sequentially("/usa")
+    vscode.chat.get_by_role("option", name="/usage").wait_for()
+    vscode.box.press("Tab")
+    vscode.box.press("Enter")
+    vscode.sees("from the cache")
+    vscode.button("Ask").click()
+    vscode.pick("Plan")
+    vscode.button("Plan").wait_for()
+    vscode.button("test/main").click()
+    vscode.pick("Another model")
+    vscode.answer_input("test/other")
+    vscode.button("test/other").wait_for()
+    model.script(Raw(400, "no such luck"), name="other")
+    vscode.say("Hello")
+    vscode.log.locator(".notice.error", has_text="no such luck").wait_for()

@@ -1,0 +1,107 @@
+import contextlib
+
+import pytest
+
+from tests.support.installation import eventually
+from tests.support.model import call
+
+pytestmark = pytest.mark.editors
+
+
+def test_the_session_resumes_after_the_daemon_is_killed(vscode, model, project):
+    (project / "after.txt").write_text("saved\n")
+    vscode.open("after.txt")
+    vscode.page.keyboard.insert_text("typed and ")
+    model.script("First answer.", call("terminal", command="mkdir unasked"))
+    vscode.say("First prompt")
+    vscode.sees("First answer.")
+    vscode.wait_until_idle()
+    vscode.say("Second prompt")
+    vscode.approval.wait_for()
+    vscode.hermesd.kill()
+    vscode.log.locator(".call.failed").wait_for()
+    assert vscode.approval.count() == 0
+
+    model.script(call("read_file", path="after.txt"), "Back again.")
+    vscode.say("Third prompt")
+    vscode.sees("Back again.")
+    assert "First answer." in model.requests[-1].text
+    assert "typed and saved" in model.result
+    assert vscode.log.locator(".user").all_inner_texts() == ["First prompt", "Second prompt", "Third prompt"]
+    assert not (project / "unasked").exists()
+
+
+def test_a_proposal_and_a_draft_outlive_a_reload(vscode, model, project):
+    (file := project / "reloaded.txt").write_text("old\n")
+    model.script(call("patch", path="reloaded.txt", old_string="old", new_string="new"), "Changed.")
+    vscode.say("Change it")
+    vscode.box.fill("Half a thought")
+    vscode.lens("Accept").wait_for()
+    with vscode.page.expect_navigation():
+        vscode.command("Developer: Reload Window")
+    vscode.lens("Accept").click()
+    vscode.sees("Changed.")
+    assert file.read_text() == "new\n"
+    assert vscode.box.input_value() == "Half a thought"
+
+
+def test_a_turn_that_was_left_waits_in_the_picker(vscode, model, project):
+    model.script(call("terminal", command="touch left.txt"), "Touched.")
+    vscode.say("Left behind")
+    vscode.approval.wait_for()
+    vscode.new_session()
+    vscode.button("Open a past or running session").click()
+    vscode.pick("waiting for you", typed="Left behind")
+    vscode.button("Allow").click()
+    vscode.sees("Touched.")
+    assert (project / "left.txt").exists()
+
+
+def test_a_missing_program_and_then_a_missing_key_are_mended_from_the_chat(vscode, model):
+    hermesd, program = vscode.hermesd, vscode.hermesd.user / "later"
+    try:
+        vscode.server.configure({"hermesd.path": "~/later"})
+        vscode.sees("The program ~/later was not found")
+        vscode.button("Open the setting").wait_for()
+        vscode.say("Not lost")
+        eventually(lambda: vscode.box.input_value() == "Not lost")
+
+        # Given no provider, setup would look for model servers on their usual ports.
+        choice = '[ "$1" = setup ] && set -- setup --provider keyed --model main'
+        program.write_text(f'#!/bin/sh\n{choice}\nexec {hermesd.program} "$@"\n')
+        program.chmod(0o755)
+        keyed = {"api": "chat", "base_url": model.url, "api_key_env": ["ABSENT_KEY"], "context_window": 128_000}
+        hermesd.configure(model={"main": "keyed/main"}, providers={"keyed": keyed})
+        vscode.command("hermesd: New Session")
+        vscode.sees("needs a key")
+        model.script(call("ready", word="yes"), "Connected.")
+        vscode.button("Run hermesd setup").click()
+        vscode.page.locator(".xterm-rows", has_text="Key:").wait_for()
+        vscode.page.keyboard.type("a-test-key\n")
+        vscode.button("keyed/main").wait_for()
+        vscode.box.press("Enter")
+        vscode.sees("Connected.")
+        assert model.requests[-1].headers["authorization"] == "Bearer a-test-key"
+        assert "Not lost" in model.requests[-1].text
+        vscode.command("View: Toggle Panel Visibility")
+    finally:
+        vscode.server.configure()
+
+
+def test_a_workspace_of_two_folders_starts_only_once_trusted(workbench, vscode, model, tmp_path):
+    for name in ("front", "back"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "name.txt").write_text(f"I am the {name} end.\n")
+    (workspace := tmp_path / "both.code-workspace").write_text('{"folders": [{"path": "front"}, {"path": "back"}]}')
+    window = workbench.open(workspace)
+    with contextlib.closing(window.page):
+        window.say("Read both")
+        eventually(lambda: window.box.input_value() == "Read both")
+        assert not model.requests
+        window.trust()
+        model.script([call("read_file", path="name.txt"), call("read_file", path="../back/name.txt")], "Read.")
+        window.box.press("Enter")
+        window.sees("Read.")
+    first, second = model.requests[-1].results
+    assert "front end" in first
+    assert "back end" in second
