@@ -131,8 +131,8 @@ def _changed(path: Path, values: dict[tuple[str, ...], object]) -> bytes | None:
         raise _refusal(path, str(error), values) from None
     if text == old:
         return None
-    if obstacle := disk.write_obstacle(path.resolve(), found[1] if found else None):
-        raise _refusal(path, obstacle.rstrip("."), values)
+    if disk.write_obstacle(path.resolve(), found[1] if found else None):
+        raise _refusal(path, "It is read-only", values)
     return text.encode(errors="surrogateescape")
 
 
