@@ -49,7 +49,7 @@ async def authorise(turn: "Turn", call_id: str, view: CallView, effect: Effect) 
             notes = [
                 fenced(unhidden(effect.command), "sh"),
                 f"In {effect.cwd}" if effect.cwd != turn.cwd else None,
-                f"Runs {place}." if (place := getattr(effect, "place", "")) else None,
+                f"Runs {effect.place}." if effect.place else None,
                 *notes,
             ]
         elif isinstance(effect, Acts):

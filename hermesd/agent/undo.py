@@ -11,7 +11,7 @@ from msgspec import Struct
 from hermesd.agent.approval import ALLOW, REJECT
 from hermesd.agent.history import History
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import CallEnded, CallView, Edited, FileEdit, Noted, Prompted, Rewound
+from hermesd.core.entries import CallEnded, CallView, Edited, FileEdit, Isolated, Noted, Prompted, Rewound
 from hermesd.core.errors import HermesError
 from hermesd.core.events import CallStarted
 from hermesd.core.frontend import Permission
@@ -39,10 +39,16 @@ def _stacks(history: History) -> tuple[list[_Group], list[_Group]]:
     """The turns whose edits stand, and the undoings that can be redone. Files know nothing of rewound branches."""
     done: list[_Group] = []
     undone: list[_Group] = []
+    outside: tuple[list[_Group], list[_Group]] | None = None  # set aside while the session is in a worktree
     prompt = 0
     for position, entry in enumerate(history.entries):
         match entry:
             case Prompted(joined=False):
+                prompt = position
+            case Isolated(worktree):
+                # Edits in a worktree count only there. Merging them is an edit of its own.
+                outside = outside or (done, undone)
+                (done, undone), outside = (([], []), outside) if worktree else (outside, None)
                 prompt = position
             case Edited(action="edit"):
                 if not done or done[-1].prompt != prompt:

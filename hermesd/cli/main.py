@@ -61,6 +61,6 @@ def cli(context: click.Context) -> None:
     if context.invoked_subcommand is None:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise click.exceptions.NoArgsIsHelpError(context)
-        from hermesd.cli.chat.command import chat  # type: ignore[import-untyped,import-not-found,unused-ignore]
+        from hermesd.cli.chat.command import chat
 
         context.invoke(chat)

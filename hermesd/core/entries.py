@@ -114,6 +114,11 @@ class Answered(Record, frozen=True, tag="answered"):
     opaque: Any = None  # what only that model understands, such as signed reasoning
     usage: Usage | None = None
 
+    @property
+    def is_message(self) -> bool:
+        """A step that only thinks or calls tools is none, and has no number in a search or an export."""
+        return bool(self.text or not (self.calls or self.thought))
+
 
 class CallEnded(Record, frozen=True, tag="call_ended"):
     call_id: str

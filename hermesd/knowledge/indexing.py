@@ -125,7 +125,7 @@ class Indexer:
             position += 1
             if isinstance(entry, CallEnded) and entry.view.kind in ("edit", "execute"):
                 calls.append(entry.view.title)
-            elif isinstance(entry, Prompted) or (isinstance(entry, Answered) and is_message(entry)):
+            elif isinstance(entry, Prompted) or (isinstance(entry, Answered) and entry.is_message):
                 role, day = "user" if isinstance(entry, Prompted) else "assistant", time.gmtime(at)
                 setting = f"{day.tm_mday} {_MONTHS.split()[day.tm_mon - 1]} {day.tm_year} {' '.join(calls[-30:])}"
                 batch.append(Message(role, at, clip(entry.text, MAX_MESSAGE_CHARS), setting))
@@ -139,8 +139,3 @@ class Indexer:
     async def _add(self, session: str, cwd: str, project: str, batch: list[Message], position: int) -> None:
         await self.use(lambda index: index.add(session, cwd, project, batch, position))
         batch.clear()
-
-
-def is_message(answer: Answered) -> bool:
-    """A step that only thinks or calls tools has no number."""
-    return bool(answer.text or not (answer.calls or answer.thought))

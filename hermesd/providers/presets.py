@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct, structs
 
+from hermesd import plugins
 from hermesd.core.config import Api, Config, ProviderConfig
 from hermesd.core.errors import InvalidInput
 
@@ -59,27 +60,19 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
             return host == "localhost" or (self.self_hosted and not host) or host.endswith(".local")
 
 
-_registered: dict[str, Provider] = {}
-
-
 @cache
-def _bundled() -> dict[str, Provider]:
-    return msgspec.toml.decode(Path(__file__).with_name("presets.toml").read_bytes(), type=dict[str, Provider])
-
-
 def presets() -> dict[str, Provider]:
-    return _bundled() | _registered
-
-
-def register(name: str, table: Mapping[str, Any]) -> None:
-    """Add a preset to this process, in the form of a table of presets.toml, or replace one that was added."""
-    check_name(name)
-    if name in _bundled():
-        raise InvalidInput(f"The provider {name!r} is built in. Choose another name.")
-    try:
-        _registered[name] = msgspec.convert({"title": name, **table}, Provider)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"The preset {name!r} is not valid: {str(error).replace('`$.', '`')}") from None
+    """Ours, and those of plugins, each a dict in the form of a table of presets.toml."""
+    found = msgspec.toml.decode(Path(__file__).with_name("presets.toml").read_bytes(), type=dict[str, Provider])
+    for name, table in plugins.load("providers").items():
+        try:
+            check_name(name)
+            if name in found:
+                raise InvalidInput("that name is built in")
+            found[name] = msgspec.convert({"title": name, **table}, Provider)
+        except (InvalidInput, TypeError, msgspec.ValidationError) as error:
+            plugins.refuse("providers", name, error)
+    return found
 
 
 def check_name(name: str) -> None:
@@ -122,7 +115,8 @@ def key_env(name: str, config: Config) -> tuple[str, ...]:
 
 def key_variables(config: Config) -> set[str]:
     """The variables that hold a provider's key, which commands do not get."""
-    names = {name for preset in presets().values() for name in preset.key_env} | {"ANTHROPIC_AUTH_TOKEN"}
+    names = {name for preset in presets().values() for name in preset.key_env}
+    names |= {"ANTHROPIC_AUTH_TOKEN", "BRAVE_SEARCH_API_KEY"}
     return names.union(*(key_env(name, config) for name in config.providers))
 
 

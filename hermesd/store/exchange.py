@@ -60,7 +60,7 @@ async def export(database: Database, session: str) -> Exported:
     messages = [
         _Message("user" if isinstance(row.entry, Prompted) else "assistant", row.entry.text, iso_time(row.at))
         for row in log
-        if isinstance(row.entry, Prompted) or (isinstance(row.entry, Answered) and row.entry.text)
+        if isinstance(row.entry, Prompted) or (isinstance(row.entry, Answered) and row.entry.is_message)
     ]
     files = [file for row in log if isinstance(row.entry, Edited) for file in row.entry.files]
     digests = sorted({name for file in files for name in (file.before, file.after) if name})

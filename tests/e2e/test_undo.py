@@ -90,7 +90,7 @@ def test_undo_and_redo_outlast_restarts(fresh, model, project):
 
 def test_rewind_takes_back_files_and_conversation(editor, model, project):
     path = write(project, a=ROWS)
-    for number, word in enumerate(["apple", "banana", "cherry"]):
+    for number, word in enumerate(["apple", "banana", "damson"]):
         model.script(replace("a", f"row {number}0", word), "Done")
         editor.prompt(f"Write {word}")
     for argument in ("", " 0", " 4", " two", " 00000000010"):
@@ -100,7 +100,7 @@ def test_rewind_takes_back_files_and_conversation(editor, model, project):
     assert path.read_text() == ROWS.replace("row 00", "apple") + "mine\n"
     model.script("Fine")
     editor.prompt("Go on")
-    assert [word in model.requests[-1].text for word in ("apple", "banana", "cherry")] == [True, False, False]
+    assert [word in model.requests[-1].text for word in ("apple", "banana", "damson")] == [True, False, False]
     editor.say("/undo")
     assert path.read_text() == ROWS + "mine\n"
 

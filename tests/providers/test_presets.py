@@ -103,17 +103,6 @@ def test_without_a_usable_model_authentication_is_required(hermesd, main, advice
     assert refusal.value.code == -32000
 
 
-def test_a_registered_preset_is_like_any_other(tmp_path, monkeypatch):
-    monkeypatch.setattr(presets, "_registered", {})
-    table = {"base_url": "https://api.example.com/v1", "key_env": ["ACME_KEY"], "model": "one", "quirks": ["cache-key"]}
-    presets.register("acme", table)
-    assert lineup(Config(), {"ACME_KEY": "k"}, tmp_path).chain[0].name == "acme/one"
-    assert "ACME_KEY" in presets.key_variables(Config())
-    for name, bad, problem in (("openai", {}, "built in"), ("a/b", {}, "only letters"), ("acme", {"ulr": 1}, "ulr")):
-        with pytest.raises(InvalidInput, match=problem):
-            presets.register(name, bad)
-
-
 LISTED = {"/v1/models": {"data": [{"id": "main", "context_length": 200_000}]}}
 LOADED = [{"id": "main", "config": {"context_length": 23_000}}]
 WINDOWS = {
