@@ -40,7 +40,7 @@ def url(tmp_path_factory):
 def use(hermesd, url, api, **settings):
     # The template shortens the prompt, so the window that hermesd reckons with is larger than the one served.
     table = {"api": api, "base_url": url, "context_window": 64_000, **settings}
-    hermesd.configure(model={"main": f"{api}/smol", "auxiliary": None}, providers={api: table})
+    hermesd.configure(model={"main": f"by-{api}/smol", "auxiliary": None}, providers={f"by-{api}": table})
     return hermesd.editor()
 
 
@@ -61,7 +61,7 @@ def test_one_session_over_all_three_apis(fresh, project, url):
     *_, editor = (use(fresh, url, api) for api in ("chat", "responses", "anthropic"))
     for api, name, word in (("chat", "bird", "heron"), ("anthropic", "fish", "trout"), ("responses", "tree", "oak")):
         (project / f"{name}.txt").write_text(f"a {word}\n")
-        editor.say(f"/model {api}/smol")
+        editor.say(f"/model by-{api}/smol")
         assert word in editor.say(f"Read {name}.txt")
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
 import anyio
+import httpx2
 import mcp_types as types
 from mcp import Client
 from mcp.client import InputRequiredRoundsExceededError
@@ -134,7 +135,8 @@ class Connection:
             return Forgotten(f"does not keep its session.{last_words}")
         if isinstance(error, ConnectionClosedError):
             cause = error.__cause__
-            if cause and type(cause).__name__.startswith("Connect"):
+            # A GET that fails to connect was to resume the answer to a request that did arrive.
+            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST":
                 return Lost(f"cannot be reached: {one_line(str(cause) or 'it timed out', 200)}.")
             if connecting:
                 return Lost(f"ended before it was ready.{last_words}")
