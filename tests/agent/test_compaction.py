@@ -47,6 +47,18 @@ def test_old_tool_output_is_trimmed_before_anything_is_summarised(editor, model,
         assert len(request.text) // 4 < 0.75 * WINDOW
 
 
+@pytest.mark.parametrize("at_once", [False, True])
+def test_thirty_results_that_each_outgrow_the_window_are_capped(editor, model, project, at_once):
+    (project / "big.txt").write_text("some ordinary words on a line, and then a good many more of the same\n" * 4000)
+    calls = [call("read_file", path="big.txt", offset=number + 1, limit=2000) for number in range(30)]
+    model.script(*([calls] if at_once else calls), "Done.")
+    assert editor.say("Survey this").endswith("Done.")
+    assert [shown["status"] for shown in editor.calls] == ["completed"] * 30
+    for request in model.requests[1:]:
+        assert len(request.text) // 4 < 0.75 * WINDOW
+        assert 500 < len(contents(request, "result")[-1]) <= WINDOW // 2
+
+
 def test_the_middle_is_summarised_and_each_summary_updates_the_last(editor, model):
     model.script("Goals: the first summary.", name="small")
     talk(editor, model, 12)

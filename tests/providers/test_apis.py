@@ -161,6 +161,20 @@ def test_cancelling_a_stream_keeps_what_was_read(hermesd, model, api):
 
 
 @every_api
+def test_calls_that_a_cancel_cut_off_go_back_with_results(hermesd, model, project, api):
+    model.script([call("write_file", path=name, content="x") for name in "ab"], "Next.")
+    editor = connect(hermesd, model, api)
+    editor.permit = lambda _: None
+    turn = editor.begin()
+    editor.wait_permission()
+    editor.cancel()
+    assert editor.finish(turn)["stopReason"] == "cancelled"
+    assert editor.say("Go on") == "Next."
+    assert ["cancelled" in result for result in contents(model.requests[1], "result")] == [True, True]
+    assert not list(project.iterdir())
+
+
+@every_api
 def test_images_in_prompts_and_in_results(hermesd, model, project, api):
     (project / "shot.png").write_bytes(base64.b64decode(PICTURE))
     model.script([call("read_file", path="shot.png"), call("read_file", path="absent")], "Seen.")

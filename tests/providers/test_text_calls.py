@@ -328,6 +328,14 @@ def test_a_written_call_passes_the_gate_like_any_other(hermesd, model, project, 
     assert contents(model.asked("qwen3")[-1], "call") == ONE * 2
 
 
+@pytest.mark.parametrize(("name", "asks"), [("qwen3", 1), ("main", 0)])
+def test_a_reply_that_is_only_a_name_and_arguments_is_a_call_for_some_models(hermesd, model, project, name, asks):
+    model.script(_whole(*ONE[0]), "Done.", name=name)
+    editor = connect(hermesd, model, main=name)
+    assert editor.say("Go") == ("Done." if asks else _whole(*ONE[0]))
+    assert len(editor.permissions) == len(list(project.iterdir())) == asks
+
+
 @pytest.mark.parametrize("api", APIS)
 def test_a_broken_call_goes_back_to_the_model(hermesd, model, project, api):
     model.script('<tool_call>{"name": "write_file", "arguments": {"path": "a.txt",}}</tool_call>', "Sorry.")
