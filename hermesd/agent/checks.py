@@ -9,29 +9,47 @@ from anyio import to_thread
 from hermesd.agent.turn import Turn
 from hermesd.languages import problems, syntax
 from hermesd.languages.detection import ServerSpec
-from hermesd.languages.problems import Report
+from hermesd.languages.problems import Problem, Report
 from hermesd.tools.code import unsaved_beside
 from hermesd.tools.tool import shown
 from hermesd.workspace.proposal import Proposal
 
+_Texts = dict[Path, tuple[str | None, str]]  # each file before and after
+_COLD_START_S = 15
+
 
 async def check(turn: Turn, proposal: Proposal) -> list[str]:
     """A paragraph for each file that something could check."""
-    texts: dict[Path, tuple[str | None, str]] = {}
-    groups: dict[tuple[ServerSpec, Path], dict[Path, tuple[str | None, str]]] = defaultdict(dict)
+    texts: _Texts = {}
+    specs: dict[Path, list[ServerSpec]] = {}
     for change in proposal.changes:
         if change.result and change.result.text is not None:
-            path, specs = change.path, await turn.servers_for(change.path)
-            if specs or syntax.can_check(path):
-                texts[path] = change.texts
-            for spec in specs:
-                groups[spec, turn.territory.root_of(path)][path] = texts[path]
+            specs[change.path] = await turn.servers_for(change.path)
+            if specs[change.path] or syntax.can_check(change.path):
+                texts[change.path] = change.texts
+    reports = await _reports(turn, texts, specs)
+    return [_paragraph(shown(turn.cwd, path), reports[path]) for path in texts if reports[path]]
+
+
+async def problems_at(turn: Turn, path: Path, text: str, lines: range) -> list[Problem]:
+    """The problems that a file has on these lines, counted from 1."""
+    reports = await _reports(turn, {path: (None, text)}, {path: await turn.servers_for(path)}, _COLD_START_S)
+    return [problem for report in reports[path] for problem in report.added if problem.line in lines]
+
+
+async def _reports(
+    turn: Turn, texts: _Texts, specs: dict[Path, list[ServerSpec]], least_wait_s: float = 0
+) -> dict[Path, list[Report]]:
+    groups: dict[tuple[ServerSpec, Path], _Texts] = defaultdict(dict)
+    for path in texts:
+        for spec in specs[path]:
+            groups[spec, turn.territory.root_of(path)][path] = texts[path]
     reports: dict[Path, list[Report]] = defaultdict(list)
 
     async def ask(spec: ServerSpec, root: Path) -> None:
         proposed = groups[spec, root]
-        unsaved = await unsaved_beside(turn, proposed)
-        for path, report in (await turn.languages.check(spec, root, turn.env, proposed, unsaved)).items():
+        unsaved, wait_s = await unsaved_beside(turn, proposed), max(spec.wait_s, least_wait_s)
+        for path, report in (await turn.languages.check(spec, root, turn.env, proposed, unsaved, wait_s)).items():
             reports[path].append(report)
 
     if groups:
@@ -42,7 +60,7 @@ async def check(turn: Turn, proposal: Proposal) -> list[str]:
         # A server knows the project's version of the language, so its word stands alone.
         if syntax.can_check(path) and all(report.unknown for report in reports[path]):
             reports[path].append(await to_thread.run_sync(syntax.check, path, old, new))
-    return [_paragraph(shown(turn.cwd, path), reports[path]) for path in texts if reports[path]]
+    return reports
 
 
 def _paragraph(name: str, reports: list[Report]) -> str:

@@ -52,6 +52,7 @@ class Pool:
         env: Mapping[str, str],
         texts: Mapping[Path, tuple[str | None, str]],
         unsaved: Mapping[Path, str],
+        wait_s: float,
     ) -> dict[Path, Report]:
         """What each file's new text adds to the problems of its old text, all being seen together with `unsaved`."""
         if sum(len(new) for _, new in texts.values()) > MAX_SHOWN_CHARS:
@@ -60,7 +61,7 @@ class Pool:
         after: dict[Path, list[Problem]] = {}
         before: dict[Path, list[Problem]] = {}
         try:
-            with anyio.fail_after(spec.wait_s):
+            with anyio.fail_after(wait_s):
                 async with server.showing({**unsaved, **{path: new for path, (_, new) in texts.items()}}):
                     for path in texts:
                         after[path] = await server.problems(path)
@@ -71,7 +72,7 @@ class Pool:
                         for path, (old, _) in texts.items():
                             before[path] = await server.problems(path) if old is not None and after[path] else []
         except TimeoutError:
-            return dict.fromkeys(texts, Report(spec.name, unknown=f"no answer within {spec.wait_s:g} s"))
+            return dict.fromkeys(texts, Report(spec.name, unknown=f"no answer within {wait_s:g} s"))
         except HermesError as error:
             return dict.fromkeys(texts, Report(spec.name, unknown=str(error)))
         except (KeyError, TypeError, AttributeError):

@@ -45,7 +45,6 @@ _CAPABILITIES = {
         "workspaceFolders": True,
         "workspaceEdit": {"documentChanges": True},
         "didChangeWatchedFiles": {"dynamicRegistration": True},
-        "symbol": {},
     },
     "textDocument": {
         "synchronization": {},

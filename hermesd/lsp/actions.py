@@ -24,6 +24,7 @@ _TASKS = {
     "document": "Document the code in {place}, in the style of the project. Do not change what it does.",
     "tests": "Write tests for the code in {place}, where and how this project writes its tests.",
 }
+_FIND_AND_FIX = "Find and fix the problem in {place}. If there is none, say so and change nothing."
 _GENERAL = {"explain": "Explain this", "document": "Document this", "tests": "Write tests for this"}
 
 
@@ -41,16 +42,19 @@ def offered(params: types.CodeActionParams, text: Positions) -> list[types.CodeA
             detail = f"{message} ({diagnostic.source})" if diagnostic.source else message
             actions.append(action(f"Fix: {one_line(message, 60)}", "quickfix", "fix", diagnostic.range, detail))
             actions[-1].diagnostics = [diagnostic]
+    # Some editors, Neovim among them, tell each server only of its own diagnostics.
+    fix_unnamed = [] if actions else [action("Fix the problem here", "quickfix", "fix", params.range)]
     if comment := _COMMENT.search(text.line(params.range.start.line)[:2000]):
         actions.append(
             action(f"Carry out: {one_line(comment[1], 60)}", "quickfix", "comment", params.range, comment[1])
         )
-    return actions + [action(title, "refactor", task, params.range) for task, title in _GENERAL.items()]
+    return actions + fix_unnamed + [action(title, "refactor", task, params.range) for task, title in _GENERAL.items()]
 
 
 def prompt(task: str, path: Path, name: str, first: int, last: int, detail: str, text: Positions | None) -> list[Part]:
     place = f"{name}, line {first + 1}" if first == last else f"{name}, lines {first + 1}-{last + 1}"
-    parts: list[Part] = [Text(_TASKS[task].format(place=place, detail=detail))]
+    template = _FIND_AND_FIX if task == "fix" and not detail else _TASKS[task]
+    parts: list[Part] = [Text(template.format(place=place, detail=detail))]
     if text:
         start, stop = max(first - _AROUND_LINES, 0), min(last + _AROUND_LINES + 1, text.line_count)
         whole = (start, stop) == (0, text.line_count)

@@ -10,12 +10,15 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
 from hermesd import __version__
-from hermesd.agent import commands
+from hermesd.agent import checks, loop
 from hermesd.agent.directory import Directory
 from hermesd.agent.services import Background
+from hermesd.agent.turn import Turn
 from hermesd.core.errors import HermesError
+from hermesd.core.events import StopReason
 from hermesd.core.frontend import Peer
 from hermesd.core.text import one_line
+from hermesd.languages import problems
 from hermesd.languages.positions import Positions, path_of
 from hermesd.lsp import actions
 from hermesd.lsp.buffers import OpenBuffers
@@ -156,14 +159,22 @@ class _Server:
             root = max(holding, key=lambda folder: len(folder.parts), default=git.work_tree(path.parent) or path.parent)
             document = self._buffers.document(path)
             text = Positions(document.text, self._buffers.encoding) if document else None
-            parts = actions.prompt(name, path, str(path.relative_to(root)), first, last, detail, text)
             session = await self._directory.create(self._peer, str(root))
             task = Task(session, self._peer, self._link, self._hunks)
             await session.attach(task)
             if self._shows_progress:
                 await task.begin_progress(one_line(f"{name.capitalize()} {detail}", 60))
             self._tasks[session.id] = task
-            reason = await commands.submit(session, task, parts)
+
+            async def work() -> StopReason:
+                turn, said = Turn(session, task), detail
+                if name == "fix" and text and not detail:
+                    found = await checks.problems_at(turn, path, text.text, range(first + 1, last + 2))
+                    said = problems.listing(found)
+                parts = actions.prompt(name, path, str(path.relative_to(root)), first, last, said, text)
+                return await loop.converse(turn, parts)
+
+            reason = await session.run(task, work)
             self._link.show(f"hermesd: {'Stopped.' if reason == 'cancelled' else task.answer or 'Done.'}")
         except HermesError as error:
             self._link.show(f"hermesd: {error}", types.MessageType.Error)

@@ -6,6 +6,7 @@ import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
+from tests.languages.servers import configure
 from tests.lsp.editor import at
 from tests.support.model import Raw, Reply, call
 from tests.workspace.scenes import ROWS, replace, write
@@ -34,12 +35,24 @@ async def test_a_diagnostic_is_fixed_in_the_unsaved_buffer(connect, model, proje
     assert (editor.marks(path), list(await editor.lenses(path))) == ([], [])
 
 
+async def test_a_problem_that_the_editor_does_not_name_is_looked_up(hermesd, connect, model, project):
+    configure(hermesd, "ruff")
+    path, editor = write(project, a_py="print(above)\n"), await connect()
+    await editor.open(path, "print(above)\nprint(unsaved)\nprint(below)\n")
+    model.script("Seen.")
+    await editor.execute((await editor.actions(path, 1))["Fix the problem here"])
+    await editor.shown("Seen.")
+    assert model.requests[0].text.count("Undefined name") == 1
+    assert "Undefined name `unsaved` (ruff F821)" in model.requests[0].text
+
+
 async def test_each_action_sends_its_own_prompt(connect, model, project):
     path, editor = write(project, a="x = 1\n/* hermes: double it */\n"), await connect()
     await editor.open(path)
-    assert list(await editor.actions(path, 0)) == ["Explain this", "Document this", "Write tests for this"]
-    assert list(await editor.actions(path, 1, only=["quickfix"])) == ["Carry out: double it"]
-    prompts = ["It says: double it", "Explain the code in a, line 2", "Document the code", "Write tests"]
+    general = ["Explain this", "Document this", "Write tests for this"]
+    assert list(await editor.actions(path, 0, [PROBLEM])) == ["Fix: bad row", *general]
+    assert list(await editor.actions(path, 1, only=["quickfix"])) == ["Carry out: double it", "Fix the problem here"]
+    prompts = ["It says: double it", "Find and fix", "Explain the code in a, line 2", "Document the", "Write tests"]
     for command, words in zip((await editor.actions(path, 1)).values(), prompts, strict=True):
         model.script(f"Answer to {words}")
         await editor.execute(command)

@@ -72,4 +72,4 @@ def test_a_buffer_whose_change_was_unreadable_is_no_longer_trusted(hermesd):
         frame(id=3, method="textDocument/codeAction", params=asking),
     )
     _, before, warning, after = replies
-    assert (len(before["result"]), "reopen" in warning["params"]["message"], after["result"]) == (3, True, [])
+    assert (len(before["result"]), "reopen" in warning["params"]["message"], after["result"]) == (4, True, [])

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.languages.servers import configure
 from tests.support import programs
 from tests.support.installation import BIN
 from tests.workspace.scenes import replace, write
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.editors
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_stock_neovim_fixes_a_diagnostic_in_an_unsaved_buffer(hermesd, model, project, end):
+    configure(hermesd, "ruff")
     path = write(project, a_py=f"size = 1{end}")
     model.script(replace("a.py", "sise", "size"), "Fixed.")
     nvim, script = programs.conda("nvim=0.12") / "bin" / "nvim", Path(__file__).with_name("fix.lua")
