@@ -37,7 +37,7 @@ async def _revoke(directory: Directory, params: Json) -> Json:
 
 async def _check_database(directory: Directory, params: Json) -> Json:
     database = directory.services.database
-    return {"path": str(database.path), "findings": [row[0] for row in await database.read("PRAGMA quick_check(5)")]}
+    return {"path": str(database.path), "findings": await database.check()}
 
 
 async def _reindex(directory: Directory, params: Json) -> Json:

@@ -46,7 +46,9 @@ class Directory:
         main = (await session.models(peer)).chain[0]
         await services.database.write(sessions.saving(info))
         if aside := services.database.set_aside:
-            session.notices.append(f"The session database was damaged. It is kept as {aside}, and a new one is in use.")
+            session.notices.append(
+                f"The session database was damaged, and is kept as {aside}. A new one has all that could be read."
+            )
             services.database.set_aside = None
         # The SDK loads while the user types.
         services.background.start(services.router.clients.load(main, main.keys[0]))

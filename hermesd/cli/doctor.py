@@ -129,7 +129,7 @@ def _daemon(home: Path) -> Iterator[Finding]:
         yield Finding(
             "daemon", "warning", f"{running}, but this command is {__version__}", "Run `hermesd daemon stop`."
         )
-    fix = "Save what you can with `hermesd sessions export`, stop the daemon, and move sessions.db away."
+    fix = "Run `hermesd daemon stop`. The next start sets a damaged file aside, and keeps what can be read."
     try:
         result = client.request("_hermesd/cli/check_database")
     except Refused as error:
@@ -138,7 +138,7 @@ def _daemon(home: Path) -> Iterator[Finding]:
     if result["findings"] != ["ok"]:
         yield Finding("database", "failed", "; ".join(result["findings"]), fix)
     elif damaged := sorted(home.glob("sessions.db.damaged-*[0-9]")):
-        fix = "`sqlite3 FILE .recover` may save some of it. Delete it when you no longer need it."
+        fix = "`sqlite3 FILE .recover` may save more of it. Delete it when you no longer need it."
         yield Finding("database", "warning", f"sound, but a damaged one was set aside as {damaged[-1]}", fix)
     else:
         yield Finding("database", "ok", result["path"])

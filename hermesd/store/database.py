@@ -1,6 +1,7 @@
 """The one connection: opening, migrating, and writes that a cancellation cannot leave half done."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import sqlite3
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import aiosqlite
+from anyio import to_thread
 
 from hermesd.core.errors import StorageError
 from hermesd.store.migrations import MIGRATIONS
+from hermesd.store.salvage import salvage
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +43,12 @@ class Database:
             try:
                 return cls(await _connect(path), path)
             except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode & 0xFF not in _DAMAGED:
+                if not _is_damage(error):
                     raise
             aside = _set_aside(path)
             database = cls(await _connect(path), path)
+            with contextlib.suppress(sqlite3.DatabaseError):
+                logger.info("%d sessions were salvaged", await to_thread.run_sync(salvage, aside, path))
             database.set_aside = aside
             return database
         except (sqlite3.Error, OSError) as error:
@@ -54,7 +59,7 @@ class Database:
             async with self._turn:
                 return list(await self._connection.execute_fetchall(sql, parameters))
         except sqlite3.Error as error:
-            raise StorageError(f"Cannot read {self.path}: {error}. Run `hermesd doctor`.") from error
+            raise self._failure(error, f"Cannot read {self.path}: {error}. Run `hermesd doctor`.") from error
 
     async def recall(self, sql: str, *parameters: Any) -> list[Any]:
         """A read whose result is kept until `remembered` is replaced, which whoever changes those rows must do."""
@@ -68,6 +73,13 @@ class Database:
         self._writes.add(task)
         task.add_done_callback(self._writes.discard)
         await asyncio.shield(task)
+
+    async def check(self) -> list[str]:
+        """SQLite's findings, which are just "ok" for a sound file."""
+        findings = [row[0] for row in await self.read("PRAGMA quick_check(5)")]
+        if findings != ["ok"]:
+            _suspicion_path(self.path).touch()
+        return findings
 
     async def flush(self) -> None:
         """Make everything committed so far survive a power cut."""
@@ -83,10 +95,27 @@ class Database:
                 # On the connection's thread as one job, since each trip there costs more than a statement does.
                 await self._connection._execute(_transact, self._connection._conn, statements)  # type: ignore[no-untyped-call]
             except sqlite3.Error as error:
-                raise StorageError(
-                    f"Cannot save to {self.path}: {error}. Earlier steps are safe; if the disk is full, "
-                    "free some space and try again."
-                ) from error
+                advice = "Earlier steps are safe; if the disk is full, free some space and try again."
+                raise self._failure(error, f"Cannot save to {self.path}: {error}. {advice}") from error
+
+    def _failure(self, error: sqlite3.Error, usual: str) -> StorageError:
+        """Checking the whole file would slow every start, so the next start does that only once damage has shown."""
+        if not _is_damage(error):
+            return StorageError(usual)
+        with contextlib.suppress(OSError):
+            _suspicion_path(self.path).touch()
+        return StorageError(
+            f"{self.path} is damaged. Run `hermesd daemon stop`: the next start sets the file aside, "
+            "and keeps all that can still be read."
+        )
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED
+
+
+def _suspicion_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.suspect")
 
 
 def _transact(connection: sqlite3.Connection, statements: Sequence[Statement]) -> None:
@@ -106,6 +135,12 @@ async def _connect(path: Path) -> aiosqlite.Connection:
                 f"{path} was written by a newer hermesd (format {version}; this one knows {len(MIGRATIONS)}). "
                 "Upgrade hermesd, or set HERMESD_HOME to another directory."
             )
+        if _suspicion_path(path).exists():
+            if list(await connection.execute_fetchall("PRAGMA integrity_check(1)")) != [("ok",)]:
+                damage = sqlite3.DatabaseError()
+                damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+                raise damage
+            _suspicion_path(path).unlink()
         await connection.executescript(_SETTINGS)
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             await connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
