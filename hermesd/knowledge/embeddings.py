@@ -83,9 +83,9 @@ class Embedder:
             import onnxruntime
             import tokenizers
 
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / FILES[0]))
-            self._tokenizer.enable_truncation(256)
-            self._tokenizer.enable_padding()
+            tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / FILES[0]))
+            tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(256), tokenizers.Padding()
+            self._tokenizer = tokenizer.compile()
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1  # It works in the background, beside the user's builds.
             self._model = onnxruntime.InferenceSession(self._folder / FILES[1], options, ["CPUExecutionProvider"])
