@@ -1,5 +1,8 @@
 """Turns one session's events into one client's `session/update` notifications."""
 
+import itertools
+import re
+
 from msgspec import Struct
 
 from hermesd.acp.content import block_of, call_content
@@ -17,6 +20,8 @@ from hermesd.core.events import (
 from hermesd.core.text import clip, fenced
 
 _SHOWN_CHARS = 8000
+# A fenced block, which is left alone, or the last item of a list that plain text follows.
+_LIST_END = re.compile(r"^(`{3,})(?s:.*?)(?:^\1$|\Z)|^(- .*\n)(?=[^-\s])", re.MULTILINE)
 
 
 class Abilities(Struct, frozen=True):
@@ -111,10 +116,11 @@ class Updates:
         verbatim = view.command or (event.ok and view.kind in ("read", "search"))
         fields = call_fields(call_id, view) | {"status": "completed" if event.ok else "failed"}
         images = [{"type": "content", "content": block_of(image)} for image in event.images]
-        fields["content"] = [*call_content(event.diffs, [fenced(text) if verbatim and text else text]), *images]
+        text = fenced(text) if verbatim and text else _lists_closed(text)
+        fields["content"] = [*call_content(event.diffs, [text]), *images]
         if call_id in self._terminals:
-            if event.exit_code is None:  # The last line says why it has none.
-                self._show_output(call_id, event.text.rpartition("\n")[2])
+            if event.exit_code != 0:  # Zed shows a cross, but not the code or the reason.
+                self._show_output(call_id, _ending(event.text, self._output[call_id]))
             self._terminals.remove(call_id)
             code = event.exit_code if event.exit_code is not None and event.exit_code >= 0 else int(not event.ok)
             fields["content"] = [*_terminal(call_id), *call_content(event.diffs, ())]
@@ -125,3 +131,17 @@ class Updates:
 
 def _terminal(call_id: str) -> list[Json]:
     return [{"type": "terminal", "terminalId": call_id}]
+
+
+def _ending(result: str, shown: str) -> str:
+    """What a command's result adds to the output that was shown: the remarks in brackets at its end."""
+    if not shown:
+        return clip(result, _SHOWN_CHARS)
+    lines = reversed(result.splitlines())
+    remarks = list(itertools.takewhile(lambda line: line.startswith("[") and line not in shown, lines))
+    return ("" if shown.endswith("\n") else "\n") + "\n".join(reversed(remarks or result.splitlines()[-1:]))
+
+
+def _lists_closed(text: str) -> str:
+    """Markdown would join the line after a list to its last item."""
+    return _LIST_END.sub(lambda found: found[0] + ("\n" if found[2] else ""), text)

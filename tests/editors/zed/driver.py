@@ -3,14 +3,17 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
+import time
 
 from tests.support import programs
+from tests.support.editor import WAIT_S
 from tests.support.installation import eventually
 
-_START_S = 300
+_START_S = 120
 _SETTINGS = """// The user's own settings.
 {
   "telemetry": {"diagnostics": false, "metrics": false},
@@ -20,28 +23,48 @@ _SETTINGS = """// The user's own settings.
   "enable_language_server": false,
   "format_on_save": "off",
   "cursor_blink": false,
+  "title_bar": {"show_onboarding_banner": false, "show_sign_in": false},
   "theme": "One Dark",
   "session": {"trust_all_worktrees": true, "restore_unsaved_buffers": false},
 }
 """
-NEW_THREAD, ALLOW, STOP, REJECT = "F6", "F7", "F8", "F9"
+HUNKS_CALL = "call_hunks"  # Only a call with a known id can have a key for an option of our own.
+ALLOW, REJECT, BY_HUNK, STOP, NEXT_MODE = "F1", "F2", "F3", "F4", "F6"
+_NEW_THREAD, _EXPORT, _FOCUS = "F7", "F8", "F9"
 _KEYS = {
-    NEW_THREAD: ["agent::NewExternalAgentThread", {"agent": {"custom": {"name": "hermesd"}}}],
     ALLOW: "agent::AllowOnce",
-    STOP: "editor::Cancel",
     REJECT: "agent::RejectOnce",
+    BY_HUNK: [
+        "agent::AuthorizeToolCall",
+        {"tool_call_id": HUNKS_CALL, "option_id": "review-hunks", "option_kind": "AllowOnce"},
+    ],
+    STOP: "editor::Cancel",
+    NEXT_MODE: "agent::CycleModeSelector",
+    _NEW_THREAD: ["agent::NewExternalAgentThread", {"agent": {"custom": {"name": "hermesd"}}}],
+    _EXPORT: "agent::OpenActiveThreadAsMarkdown",
+    _FOCUS: "agent::ToggleFocus",
 }
+_COPY = "thread.txt"
+
+
+def _happens(check, patience_s):
+    with contextlib.suppress(AssertionError):
+        return eventually(check, patience_s)
+    return False
 
 
 class Zed(contextlib.ExitStack):
-    def __init__(self, installation, *files):
+    """Starts with the cursor in the file. After `new_thread`, it rests in the agent's message box."""
+
+    def __init__(self, installation, file):
         super().__init__()
+        self._copy = installation.project / _COPY
         with contextlib.ExitStack() as failing:
             failing.callback(self.close)
-            self._start(installation, files)
+            self._start(installation, file)
             failing.pop_all()
 
-    def _start(self, installation, files):
+    def _start(self, installation, file):
         config = installation.user / ".config/zed"
         config.mkdir(parents=True, exist_ok=True)
         (config / "settings.json").write_text(_SETTINGS)
@@ -56,13 +79,38 @@ class Zed(contextlib.ExitStack):
             "ZED_ALLOW_ROOT": "true",
             "ZED_ALLOW_EMULATED_GPU": "1",
         }
-        screen = self._spawn("Xvfb", "-displayfd", "1", "-screen", "0", "1280x860x24", stdout=subprocess.PIPE)
+        # Without -noreset, the screen starts over when the first xdotool leaves, and openbox may die of it.
+        screen = self._spawn(
+            "Xvfb", "-noreset", "-displayfd", "1", "-screen", "0", "1280x860x24", stdout=subprocess.PIPE
+        )
         self._env["DISPLAY"] = f":{int(screen.stdout.readline())}"
         self._spawn("openbox")
         zed = programs.conda("zed=0.226") / "lib/zed/zed-editor"
         offline = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
-        self._spawn(*offline, zed, installation.project, *(installation.project / name for name in files))
-        eventually(lambda: installation.project.name in self.xdotool("getactivewindow", "getwindowname"), _START_S)
+        self._copy.touch()
+        self._spawn(*offline, zed, installation.project, installation.project / file, self._copy)
+        for name in (_COPY, file):
+            eventually(lambda name=name: self._is_in("alt+1", name) or self._is_in("alt+2", name), _START_S)
+        # The files open in either order. Coming from a third tab, the title is sure to be new.
+        self.press("alt+2", "ctrl+n")
+        eventually(lambda: not self._title.endswith((_COPY, file)))
+        self.press("alt+1")
+        eventually(lambda: self._title.endswith((_COPY, file)))
+        self._copy_tab, file_tab = ("alt+1", "alt+2") if self._title.endswith(_COPY) else ("alt+2", "alt+1")
+        self.press(file_tab)
+        assert self._shows(file)
+
+    def _is_in(self, tab, name):
+        self.press(tab)
+        return self._shows(name, 1)
+
+    @property
+    def _title(self):
+        """It names the active tab, and is all that Zed tells another program."""
+        return self.xdotool("getactivewindow", "getwindowname").strip()
+
+    def _shows(self, name, patience_s=WAIT_S):
+        return _happens(lambda: self._title.endswith(name), patience_s)
 
     def _spawn(self, *command, stdout=subprocess.DEVNULL):
         process = self.enter_context(
@@ -79,6 +127,31 @@ class Zed(contextlib.ExitStack):
 
     def type(self, text):
         self.xdotool("type", "--delay", 40, text)
+
+    def new_thread(self):
+        self.press(self._copy_tab, _NEW_THREAD)
+        self.wait_for("")
+
+    def say(self, text):
+        self.type(text)
+        self.press("Return")
+
+    def wait_for(self, *texts):
+        """The thread as Zed holds it, once it has these texts in this order."""
+        pattern, deadline = ".*".join(map(re.escape, texts)), time.monotonic() + WAIT_S
+        while (thread := self._thread()) is None or not re.search(pattern, thread, re.DOTALL):
+            assert time.monotonic() < deadline, f"Zed never showed {texts}.\n{thread}"
+        return thread
+
+    def _thread(self):
+        """Has Zed export the thread, and pastes that into a file. None if no thread is open yet."""
+        assert self._shows(_COPY)
+        self.press(_EXPORT)
+        if not _happens(lambda: not self._title.endswith(_COPY), 10):
+            return None
+        mark = str(time.monotonic_ns())[-6:]
+        self.press("ctrl+a", "ctrl+c", self._copy_tab, "ctrl+a", "ctrl+v", *mark, "ctrl+s", _FOCUS)
+        return eventually(lambda: mark in (text := self._copy.read_text()) and text)
 
     def screenshot(self, path):
         subprocess.run(["import", "-window", "root", path], env=self._env, check=True)
