@@ -33,7 +33,7 @@ class Catalog:
 
     async def traits(self, target: Target) -> Traits:
         """The context window is always filled in."""
-        identity, local = _identity(target), _runs_here(target)
+        identity, local = target.identity, _runs_here(target)
         expires, found = self._found.get(identity, (0, Traits()))
         if time.monotonic() >= expires:
             window = target.configured.context_window
@@ -51,8 +51,8 @@ class Catalog:
 
     def learn(self, target: Target, lesson: Traits) -> None:
         """What a server's refusal showed outranks what anyone claimed."""
-        expires, earlier = self._lessons.get(_identity(target), (0, Traits()))
-        self._lessons[_identity(target)] = (
+        expires, earlier = self._lessons.get(target.identity, (0, Traits()))
+        self._lessons[target.identity] = (
             time.monotonic() + _LESSON_S,
             fill(lesson, earlier) if time.monotonic() < expires else lesson,
         )
@@ -120,10 +120,6 @@ class Catalog:
             if isinstance(reply := await self._clients.get(target, url, _PROBE_TIMEOUT_S), dict):
                 return reply
         return {}
-
-
-def _identity(target: Target) -> tuple[str, str]:
-    return target.provider.base_url, target.name
 
 
 def _runs_here(target: Target) -> bool:

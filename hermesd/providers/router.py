@@ -76,7 +76,7 @@ class Router:
                 failures.append(_explain(target, error))
                 if successor:
                     if error.transient and not self._rest(target, None):
-                        self._resting[*_identity(target), None] = time.monotonic() + _REST_S, _again(error)
+                        self._resting[*target.identity, None] = time.monotonic() + _REST_S, _again(error)
                     await caller.notify(f"{failures[-1]} Using {successor.name} instead.")
                 elif error.transient and (error.retry_after_s or 0) > MAX_WAIT_S:
                     failures.append(f"It asks for a wait of {error.retry_after_s:,.0f} s.")
@@ -124,14 +124,14 @@ class Router:
             try:
                 async with self.embedded.serving(target) as served:
                     completion = await self._adapt(served, served.keys[0] if served is not target else key, caller)
-                self._resting.pop((*_identity(target), key), None)
+                self._resting.pop((*target.identity, key), None)
                 return completion
             except ProviderError as error:
                 if error.status not in _KEY_REST_S:
                     raise
                 logger.info("Key %d of %s rests: status %s", target.keys.index(key) + 1, target.name, error.status)
                 rest_s = _KEY_REST_S[error.status] if error.retry_after_s is None else error.retry_after_s
-                self._resting[*_identity(target), key] = time.monotonic() + rest_s, _again(error)
+                self._resting[*target.identity, key] = time.monotonic() + rest_s, _again(error)
                 errors.append(error)
                 if key != keys[-1] and caller.discard():
                     await caller.notify(f"{_explain(target, error)} Starting that reply again.")
@@ -139,7 +139,7 @@ class Router:
 
     async def _adapt(self, target: Target, key: str, caller: Caller) -> Completion:
         """Call the model, and again each time that its refusal shows what it cannot take."""
-        overflowed, refusals, lessons = False, 0, self._lessons[_identity(target)]
+        overflowed, refusals, lessons = False, 0, self._lessons[target.identity]
         while True:
             traits, target = await self.catalog.traits(target), lessons.target(target)
             request = lessons.request(await caller.request(target, traits, overflowed))
@@ -164,12 +164,8 @@ class Router:
             return Completion(answer, done.finish)
 
     def _rest(self, target: Target, key: str | None) -> tuple[float, ProviderError] | None:
-        rest = self._resting.get((*_identity(target), key))
+        rest = self._resting.get((*target.identity, key))
         return rest if rest and rest[0] > time.monotonic() else None
-
-
-def _identity(target: Target) -> tuple[str, str]:
-    return target.provider.base_url, target.name
 
 
 def _again(error: ProviderError) -> ProviderError:

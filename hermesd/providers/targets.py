@@ -24,6 +24,11 @@ class Target(Struct, frozen=True):
     def model(self) -> str:
         return self.name.partition("/")[2]
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What is learned of a model holds only for the server that it was learned from."""
+        return self.provider.base_url, self.name
+
     def __repr__(self) -> str:
         return f"Target({self.name})"
 
