@@ -137,6 +137,8 @@ export class Chat {
       session?.close();
       this.program.log.warn(messageOf(error));
       this.problem = problemOf(error);
+      // Once the problem is mended, the window goes where it was asked to go, and not back to the session on show.
+      await this.memory.update("session", place);
       return;
     }
     const earlier = this.session;
