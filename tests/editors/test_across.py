@@ -22,3 +22,18 @@ def test_a_turn_started_in_neovim_is_approved_in_vscode(vscode):
         nvim.wait_ready("Doubled.")
         assert nvim.text(str(file)) == "size = 2"
     assert file.read_text() == "size = 2\n"
+
+
+def test_a_turn_started_in_vscode_is_approved_in_neovim(vscode):
+    vscode.model.script(call("terminal", command="touch handed-over"), "Touched.")
+    vscode.say("Hand it over")
+    vscode.approval.wait_for()
+    with Neovim(vscode.hermesd) as nvim:
+        nvim.will_pick("Hand it over  (waiting for you)")
+        nvim.command("Hermes sessions")
+        nvim.wait_request("touch handed-over")
+        nvim.command("Hermes accept")
+        nvim.wait_ready("Touched.")
+    vscode.sees("Touched.")
+    assert vscode.approval.count() == 0
+    assert (vscode.project / "handed-over").exists()

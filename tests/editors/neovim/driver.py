@@ -14,6 +14,10 @@ from tests.support.editor import WAIT_S
 from tests.support.installation import eventually
 
 PLUGIN = Path(__file__).resolve().parents[3] / "editors" / "neovim"
+_PICK = """local wanted = ...
+vim.ui.select = function(items, options, choose)
+  choose(vim.iter(items):find(function(item) return (options.format_item or tostring)(item):find(wanted, 1, true) end))
+end"""
 
 
 class Neovim:
@@ -75,6 +79,10 @@ class Neovim:
 
     def ask(self, text):
         self.command(f"Hermes ask {text}")
+
+    def will_pick(self, text):
+        """Stands for the user's picker, and chooses the first entry that holds the text."""
+        self.lua(_PICK, text)
 
     def text(self, name="%"):
         """A buffer's text. `hermesd://chat` is the conversation."""

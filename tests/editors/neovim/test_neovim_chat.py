@@ -9,12 +9,6 @@ from tests.support.model import Raw, Reply, call
 
 pytestmark = pytest.mark.editors
 
-# Stands for the user's picker: chooses the first entry that holds the text.
-PICK = """local wanted = ...
-vim.ui.select = function(items, options, choose)
-  vim.g.offered = vim.tbl_map(options.format_item or tostring, items)
-  choose(vim.iter(items):find(function(item) return (options.format_item or tostring)(item):find(wanted, 1, true) end))
-end"""
 MENU = "vim.tbl_map(function(item) return item.word end, vim.fn.complete_info().items)"
 
 
@@ -104,7 +98,7 @@ def test_commands_complete_and_pickers_set_things(start, hermesd, model):
     assert nvim.value("vim.fn.getcompletion('Hermes mode a', 'cmdline')") == ["ask", "accept-edits", "auto"]
     assert nvim.value("vim.fn.getcompletion('Hermes re', 'cmdline')") == ["reject", "review"]
     for setting, choice in (("mode", "Plan"), ("model", "test/other")):
-        nvim.lua(PICK, choice)
+        nvim.will_pick(choice)
         nvim.command(f"Hermes {setting}")
     nvim.wait("vim.wo.winbar:find('plan · test/other')")
     nvim.ask("Who?")
@@ -173,7 +167,7 @@ def test_a_turn_started_in_one_neovim_is_approved_in_another(start, hermesd, mod
     first.wait_request()
     second.keys(":Hermes<CR><Esc>")
     second.wait_ready("Ask for a change")
-    second.lua(PICK, "Touch it  (waiting for you)")
+    second.will_pick("Touch it  (waiting for you)")
     second.command("Hermes sessions")
     second.wait_request("touch x")
     second.keys("ga")
@@ -191,11 +185,28 @@ def test_a_turn_goes_on_when_its_session_is_left(start, hermesd, model):
     nvim.wait_chat("Slow")
     nvim.command("Hermes new")
     nvim.wait_ready("Ask for a change")
-    nvim.lua(PICK, "(running)")
+    nvim.will_pick("(running)")
     nvim.command("Hermes sessions")
     nvim.wait_chat("Slow")
     hold.set()
     nvim.wait_ready("Finished.")
+
+
+def test_what_was_learned_is_listed_reverted_and_restored(start, hermesd, model):
+    model.script(call("memory", action="add", content="Prices are in cents."), "Noted.")
+    nvim = start(hermesd)
+    nvim.ask("Remember that prices are in cents")
+    nvim.wait_ready("Noted.")
+    nvim.command("Hermes learned")
+    nvim.until(lambda: "Prices are in cents.  applied" in nvim.text())
+    nvim.keys("<CR>")
+    assert "+- Prices are in cents." in nvim.text()
+    nvim.keys("r")
+    nvim.until(lambda: "reverted" in nvim.text())
+    assert hermesd.json("memory", "list") == []
+    nvim.keys("a")
+    nvim.until(lambda: "applied" in nvim.text())
+    assert [note["text"] for note in hermesd.json("memory", "list")] == ["Prices are in cents."]
 
 
 def test_a_failed_turn_says_why(start, hermesd, model):

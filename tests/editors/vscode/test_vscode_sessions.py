@@ -57,6 +57,21 @@ def test_a_turn_that_was_left_waits_in_the_picker(vscode, model, project):
     assert (project / "left.txt").exists()
 
 
+def test_what_was_learned_is_listed_and_reverted(vscode, model):
+    model.script(call("memory", action="add", content="Prices are in cents."), "Noted.")
+    vscode.say("Remember that prices are in cents")
+    vscode.sees("Noted.")
+    vscode.command("hermesd: Show What Was Learned")
+    row = vscode.page.get_by_role("treeitem").filter(has_text="Prices are in cents.")
+    row.click()
+    eventually(lambda: "+- Prices are in cents." in vscode.shown())
+    assert [note["text"] for note in vscode.hermesd.json("memory", "list")] == ["Prices are in cents."]
+    row.get_by_role("button", name="Revert or Dismiss").click()
+    row.get_by_text("reverted").wait_for()
+    assert vscode.hermesd.json("memory", "list") == []
+    vscode.page.get_by_role("button", name="Learned Section").click()
+
+
 def test_a_missing_program_and_then_a_missing_key_are_mended_from_the_chat(vscode, model):
     hermesd, program = vscode.hermesd, vscode.hermesd.user / "later"
     try:
