@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 PYTEST := $(BIN)/pytest -q
 
-.PHONY: run test test-system test-editors test-zed test-live lint lint-editors vsix bench lock
+.PHONY: run test test-system test-editors test-zed test-live lint lint-editors vsix bench schema lock
 
 run: .venv/.installed
 	@$(BIN)/hermesd setup --if-needed
@@ -39,6 +39,10 @@ vsix:
 
 bench: .venv/.dev
 	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+schema: .venv/.installed
+	$(BIN)/python -c 'import json, hermesd.acp.extensions as e; print(json.dumps(e.schema(), indent=2))' \
+		> protocol/extensions.schema.json
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \

@@ -20,7 +20,8 @@ def script(hermesd, model):
 
 def test_only_what_it_prints_comes_back(script, model, project):
     write(project, a="needle one\nbulky\n", b="needle two\n", json_py="raise SystemExit('shadowed')")
-    code = "for m in sorted(m['path'] for m in t.search_files('needle')['matches']): print(m, len(t.read_file(m)['content']))"
+    code = "for p in sorted(m['path'] for m in t.search_files('needle')['matches']):"
+    code += " print(p, len(t.read_file(p)['content']))"
     assert script(code) == "a 17\nb 11\n[Exit code 0. It made 3 tool calls.]"
     assert "bulky" not in model.requests[-1].text
     (asked,) = script.editor.permissions
