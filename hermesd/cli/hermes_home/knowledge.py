@@ -32,7 +32,7 @@ def bring_memories(move: Move) -> None:
                 known += 1
                 continue
             try:
-                note = notes.new(entry.text, "imported from Hermes Agent", "medium")
+                note = notes.new(entry.text, "Hermes Agent", "medium")
             except HermesError as error:
                 move.skip(f"entry {number} of {path}", str(error).removeprefix("Not saved: "))
                 continue
