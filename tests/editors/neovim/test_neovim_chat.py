@@ -200,7 +200,7 @@ def test_what_was_learned_is_listed_reverted_and_restored(start, hermesd, model)
     nvim.command("Hermes learned")
     nvim.until(lambda: "Prices are in cents.  applied" in nvim.text())
     nvim.keys("<CR>")
-    assert "+- Prices are in cents." in nvim.text()
+    assert "+Prices are in cents." in nvim.text()
     nvim.keys("r")
     nvim.until(lambda: "reverted" in nvim.text())
     assert hermesd.json("memory", "list") == []

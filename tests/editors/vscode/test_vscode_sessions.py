@@ -64,7 +64,7 @@ def test_what_was_learned_is_listed_and_reverted(vscode, model):
     vscode.command("hermesd: Show What Was Learned")
     row = vscode.page.get_by_role("treeitem").filter(has_text="Prices are in cents.")
     row.click()
-    eventually(lambda: "+- Prices are in cents." in vscode.shown())
+    eventually(lambda: "+Prices are in cents." in vscode.shown())
     assert [note["text"] for note in vscode.hermesd.json("memory", "list")] == ["Prices are in cents."]
     row.get_by_role("button", name="Revert or Dismiss").click()
     row.get_by_text("reverted").wait_for()
