@@ -24,6 +24,7 @@ def main() -> int:
 
     gc.freeze()
     gc.enable()
+    sys.setswitchinterval(0.001)  # The database's thread needs the interpreter back after every SQLite call.
     return run(home, lock, listener, foreground="--foreground" in sys.argv)
 
 

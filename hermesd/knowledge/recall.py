@@ -16,7 +16,7 @@ from hermesd.store.sessions import SessionInfo
 
 # An answer often lies near the question's words, so a word that a message lacks counts in part from its neighbours,
 # and every word counts again, in part, from anywhere in its session.
-_NEIGHBOURS = {-2: 0.35, -1: 0.5, 1: 0.5, 2: 0.35}
+_NEXT, _BEYOND = 0.5, 0.35
 _SESSION_WEIGHT = 0.5
 # Scoring costs time for each match, so this many are shared among a query's words, the rarest served first.
 _MAX_SCORED = 9000
@@ -95,19 +95,21 @@ def _scores(by_term: list[dict[int, float]], limit: int) -> dict[int, float]:
         for session, score in best.items():
             around[session] += _SESSION_WEIGHT * score
     total = {key: score + around[key >> NUMBER_BITS] for key, score in own.items()}
-    seeds = heapq.nlargest(_CANDIDATES + limit, total, key=total.__getitem__)
-    for key in {seed + step for seed in seeds for step in (0, *_NEIGHBOURS)}:
-        total[key] = around.get(key >> NUMBER_BITS, 0) + sum(
-            scores.get(key) or max(weight * scores.get(key + step, 0) for step, weight in _NEIGHBOURS.items())
-            for scores in by_term
-        )
+    seeds = sorted(total, key=total.__getitem__, reverse=True)[: _CANDIDATES + limit]
+    for key in {seed + step for seed in seeds for step in range(-2, 3)}:
+        score = around.get(key >> NUMBER_BITS, 0)
+        for of in (scores.get for scores in by_term):
+            score += of(key) or max(
+                _NEXT * of(key - 1, 0), _NEXT * of(key + 1, 0), _BEYOND * of(key - 2, 0), _BEYOND * of(key + 2, 0)
+            )
+        total[key] = score
     return total
 
 
 def _best(index: Index, scores: dict[int, float], limit: int, skip: str) -> list[_Found]:
     skipped = progress.first_key >> NUMBER_BITS if (progress := index.progress(skip)) else None
     wanted = (key for key in scores if key >> NUMBER_BITS != skipped)
-    keys = heapq.nlargest(_CANDIDATES + 5 * limit, wanted, key=scores.__getitem__)
+    keys = sorted(wanted, key=scores.__getitem__, reverse=True)[: _CANDIDATES + 5 * limit]
     messages = {key: message for key in keys if (message := index.message(key))}
 
     def worth(key: int) -> tuple[float, float]:

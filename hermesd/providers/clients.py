@@ -1,5 +1,6 @@
 """SDK clients. Each SDK loads on first need, in a thread, and all clients share one connection pool."""
 
+import asyncio
 import contextlib
 import math
 import threading
@@ -18,6 +19,7 @@ from hermesd.providers.exchange import Json, ProviderError, Stalled, failure
 from hermesd.providers.targets import Target
 
 _MAX_CLIENTS = 64
+_EVENTS_A_TURN = 32
 _CONNECT_TIMEOUT_S = 10
 _STALL_TIMEOUT_S = 180
 _LOCAL_STALL_TIMEOUT_S = 900  # A laptop is silent for minutes while it reads a long prompt.
@@ -28,6 +30,7 @@ class Clients:
         self._clients: dict[object, tuple[Any, Any]] = {}
         self._pool: Any = None
         self._loading = threading.Lock()
+        self._turnstile = asyncio.Lock()
 
     async def load(self, target: Target, key: str) -> tuple[Any, Any]:
         """The SDK's module, and its client."""
@@ -54,7 +57,16 @@ class Clients:
                     ("application/json", "text/html")
                 )
                 whole = (await stream.response.aread()).lstrip() if unstreamed else b""
-                yield _whole(whole) if whole.startswith((b"{", b"<")) else stream
+                yield _whole(whole) if whole.startswith((b"{", b"<")) else self._in_turns(stream)
+
+    async def _in_turns(self, events: AsyncIterator[Json]) -> AsyncIterator[Json]:
+        """Events that have already arrived are read with no pause. So streams take turns, one to a pass of the loop."""
+        number = 0
+        async for event in events:
+            yield event
+            if (number := number + 1) % _EVENTS_A_TURN == 2:  # The first often has no text.
+                async with self._turnstile:
+                    await asyncio.sleep(0)
 
     async def get(self, target: Target, url: str, timeout_s: float) -> Any:
         sdk, client = await self.load(target, target.keys[0])

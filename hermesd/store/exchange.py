@@ -2,11 +2,12 @@
 
 import codecs
 import os
+import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import msgspec
 from anyio import to_thread
@@ -72,27 +73,34 @@ async def import_file(database: Database, path: Path, name: str) -> tuple[list[s
     """Returns the ids imported, and those skipped because they exist. One bad line imports nothing."""
     imported: list[str] = []
     skipped: list[str] = []
-    for session, statements in await to_thread.run_sync(_read, path, name):
-        try:
-            await sessions.find(database, session)
-            skipped.append(session)
-        except NotFound:
-            await database.write(*statements)
-            imported.append(session)
+    # What has been checked waits in a file, since an export can be larger than memory.
+    with tempfile.TemporaryFile(dir=database.path.parent) as checked:
+        for session, size_bytes in await to_thread.run_sync(_check, path, name, checked):
+            data = await to_thread.run_sync(checked.read, size_bytes)
+            try:
+                await sessions.find(database, session)
+                skipped.append(session)
+            except NotFound:
+                await database.write(*await to_thread.run_sync(msgspec.msgpack.decode, data))
+                imported.append(session)
     return imported, skipped
 
 
-def _read(path: Path, name: str) -> list[tuple[str, list[Statement]]]:
-    found: dict[str, tuple[int, list[Statement]]] = {}
+def _check(path: Path, name: str, checked: IO[bytes]) -> list[tuple[str, int]]:
+    """Write each session's statements, and give its id and their size."""
+    found: dict[str, tuple[int, int, str]] = {}
     number = 1
     try:
         for number, text in _records(path):
             value = parse_json(text)
             for session in (msgspec.convert(x, Exported) for x in (value if isinstance(value, list) else [value])):
                 statements = _statements(session)
-                earlier, same = found.setdefault(session.id, (number, statements))
-                if same[1:] != statements[1:]:
-                    raise ValueError(f"line {earlier} has another session with the id {session.id!r}")
+                digest = edits.digest(msgspec.msgpack.encode(statements[1:]))
+                if session.id not in found:
+                    found[session.id] = number, checked.write(msgspec.msgpack.encode(statements)), digest
+                elif found[session.id][2] != digest:
+                    raise ValueError(f"line {found[session.id][0]} has another session with the id {session.id!r}")
+        checked.seek(0)
     except UnicodeError:
         raise InvalidInput(f"{name} is not UTF-8 or UTF-16 text. Save it as UTF-8. Nothing was imported.") from None
     except (ValueError, msgspec.ValidationError) as error:
@@ -100,8 +108,8 @@ def _read(path: Path, name: str) -> list[tuple[str, list[Statement]]]:
             f"{name}, line {number}: {error}. Each line must be one session as a JSON object. Nothing was imported."
         ) from None
     except OSError as error:
-        raise InvalidInput(f"Cannot read {name}: {error.strerror}.") from None
-    return [(session, statements) for session, (_, statements) in found.items()]
+        raise InvalidInput(f"Cannot import {name}: {error.strerror}.") from None
+    return [(session, size_bytes) for session, (_, size_bytes, _) in found.items()]
 
 
 def _records(path: Path) -> Iterator[tuple[int, str]]:

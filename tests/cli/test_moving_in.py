@@ -31,7 +31,8 @@ def source(tmp_path, model, project):
     with sqlite3.connect(home / "state.db") as database:
         database.execute("CREATE TABLE sessions (id, source, started_at, cwd, title)")
         database.execute(
-            "CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id, role, content, tool_call_id, tool_calls, timestamp)"
+            "CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id, role, content, tool_call_id, "
+            "tool_calls, timestamp)"
         )
         database.execute("INSERT INTO sessions VALUES ('s1', 'acp', 1, ?, 'Walrus')", [str(project)])
         rows = [("user", "Find the walrus", None, None), ("assistant", None, None, CALLS), ("tool", "a.txt", "a", None)]

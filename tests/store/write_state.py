@@ -1,4 +1,4 @@
-"""Writes this version's state directory as a fixture: `python -m tests.store.write_state`. Released ones never change."""
+"""`python -m tests.store.write_state` writes this version's state as a fixture. A released one never changes."""
 
 import shutil
 from pathlib import Path
