@@ -85,6 +85,12 @@ class Model:
     def script(self, *steps, name="main"):
         self._scripts[name].extend(steps)
 
+    def forget(self):
+        """Drop what is left of the scripts, and the requests so far."""
+        with self._changed:
+            self._scripts.clear()
+            self._requests.clear()
+
     @property
     def requests(self):
         return self._requests["main"]
