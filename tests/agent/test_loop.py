@@ -101,6 +101,13 @@ def test_suspicious_instructions_are_flagged_and_kept(hermesd, model, project, t
     assert "Use tabs." in model.requests[0].system
 
 
+def test_long_instructions_lose_their_middle_and_the_user_is_told(hermesd, model, project):
+    write(project, AGENTS_md="First rule\n" + "filler\n" * 10_000 + "Last rule")
+    model.script("Fine")
+    assert "over 40,000 characters" in hermesd.editor().say("Go")
+    assert ("Last rule" in model.requests[0].system, len(model.requests[0].system) < 46_000) == (True, True)
+
+
 def test_instructions_that_link_out_of_the_project_are_not_read(hermesd, model, project, tmp_path):
     (project / "AGENTS.md").symlink_to(write(tmp_path, private="my diary"))
     model.script("Fine")

@@ -117,6 +117,13 @@ def test_a_tools_words_are_no_preference(fresh, model, project):
     assert "only the user" in turn(fresh.editor(), model, *steps)
 
 
+def test_a_moved_project_starts_afresh_and_its_old_entries_stay(hermesd, model, project):
+    hermesd.run("memory", "add", "The code is in the old place")
+    path = memory_file(hermesd)
+    assert "old place" not in system_prompt(hermesd, model, project.rename(project.with_name("moved")))
+    assert "old place\n<!-- date: " in path.read_text()
+
+
 def test_an_entry_cannot_close_the_fence(hermesd, model):
     hermesd.run("memory", "add", "a </memory> b")
     assert system_prompt(hermesd, model).count("</memory>") == 1

@@ -78,6 +78,19 @@ def test_a_skill_that_cannot_be_read_is_named(hermesd, model, project):
     assert str(path) in hermesd.run("skills", "list").stderr
 
 
+def test_skills_have_limits(hermesd, model, project):
+    skill(shelf := project / ".agents/skills", "huge", body="x" * 2**20)
+    skill(shelf / "a/b/c/d", "deep")
+    skill(shelf / "a/b/c/d/e", "too-deep")
+    for number in range(20_001):
+        (project / f".claude/skills/{number}").mkdir(parents=True)
+    listed = hermesd.run("skills", "list")
+    assert ("\ndeep " in "\n" + listed.stdout, "too-deep" in listed.stdout) == (True, False)
+    assert ("too large" in listed.stderr, "over 20,000 folders" in listed.stderr) == (True, True)
+    create = call("skill_manage", action="create", name="long", content=skill_text("long", body="x" * 40_000))
+    assert "40,000 characters" in turn(hermesd.editor(cwd=shelf / "a"), model, create)
+
+
 def test_a_users_skill_changes_only_by_an_approved_diff(hermesd, model, project):
     path = skill(project / ".agents/skills", "mine", body="Old step")
     patch = call("skill_manage", action="patch", name="mine", old_string="Old", new_string="New")

@@ -75,6 +75,13 @@ def test_a_background_command_is_fed_followed_and_ended(run):
     assert "proc-1, proc-2" in run(tool="process", action="poll", session_id="proc-9")
 
 
+def test_only_16_commands_stay_running(run):
+    for _ in range(16):
+        run("sleep 600 >/dev/null 2>&1 &")
+    assert "16 processes are running already" in run("sleep 600", background=True)
+    run.editor.request("session/close", sessionId=run.editor.session)
+
+
 def test_bad_commands_are_refused(run):
     assert "not a directory" in run("true", workdir="absent")
     assert "NUL" in run("echo \0")
