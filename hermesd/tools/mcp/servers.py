@@ -90,7 +90,7 @@ class Servers:
         self._put_off: set[str] = set()  # the subjects of "Not now"
         self._listings: tuple[Listing, ...] = ()
         self._commands: dict[str, prompts.Command] = {}
-        self._told: str | None = None
+        self._told = False
 
     def attach(self, config: Config, peer: Peer, cwd: Path, offered: Mapping[str, McpServerConfig]) -> None:
         """A client opened the session, offering these servers. Never waits."""
@@ -119,8 +119,9 @@ class Servers:
         await self._wait(_PROMPT_WAIT_S, _RETRY_WAIT_S if any(link.launch.config.url for link in failed) else 0)
         await self._report(host)
         links = list(self._links.values())
-        if (links or self._told) and (note := tools.note(links, self._listings)) != self._told:
-            self._told = note
+        self._told = self._told or bool(links)
+        # A subagent has not seen the note, and compaction or a rewind may have taken it.
+        if self._told and (note := tools.note(links, self._listings)) != host.last_note(tools.NOTE_OPENING):
             await host.commit(Noted(note))
 
     async def settled(self) -> None:

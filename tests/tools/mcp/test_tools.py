@@ -26,6 +26,15 @@ def test_an_editors_server_is_told_of_found_and_called_in_that_session_only(herm
     assert "MCP servers" not in model.requests[-1].text
 
 
+def test_the_model_is_told_again_after_compaction_and_so_is_a_subagent(hermesd, model):
+    editor = hermesd.editor().new(mcpServers=[offer("plain", PLAIN)])
+    model.script("word " * 3000, "Two", call("delegate_task", goal="Look"), "Report", "Done")
+    model.script("A summary", name="small")
+    for text in ("One", "Two", "/compact", "Three"):
+        editor.say(text)
+    assert [request.text.count("- plain") for request in model.requests] == [1] * 5
+
+
 def test_two_hundred_tools_add_less_than_a_kilobyte(hermesd, model):
     model.script("Done", "Done")
     editor = hermesd.editor()
