@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 Json = dict[str, Any]
 
 _BATCH_MESSAGES = 100
+_FRAME_S = 1 / 60
 _EDGE_BYTES = 400
 _INLINE_PARSE_BYTES = 1024 * 1024
 _ID = rb'"id"\s*:\s*(0|-?[1-9]\d{0,17}|"[\w.-]{1,100}")\s*'
@@ -35,27 +36,35 @@ class Wire:
         self._writer = writer
         self._waiting: list[Json] = []
         self._chunk: tuple[str, Json, list[str]] | None = None  # the last waiting message, if more text can join it
+        self._held: asyncio.TimerHandle | None = None  # the flush that a chunk waits for
+        self._next_chunk_at = 0.0
         self._unanswered = 0
         self._asked: set[object] = set()
         self._finished = asyncio.Event()
 
     def post(self, message: Json) -> None:
         """Queue a message. All that is queued in one pass of the event loop goes out in one write."""
-        if not self._waiting:
+        if not self._waiting or self._held:
+            self._release()
             asyncio.get_running_loop().call_soon(self._flush)
         self._seal()
         self._waiting.append(message)
 
     def update(self, session: str, update: Json) -> None:
-        self.post({"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": session, "update": update}})
+        self.post(_update(session, update))
 
     def stream(self, session: str, kind: str, text: str) -> None:
-        """Text joins the chunk before it, if that has not gone out yet."""
+        """Text joins the chunk before it, if that has not gone out yet. Past the first, one goes out in a frame."""
         if self._chunk and self._chunk[0] == session + kind:
             self._chunk[2].append(text)
             return
-        content = {"type": "text"}
-        self.update(session, {"sessionUpdate": kind, "content": content})
+        loop, content = asyncio.get_running_loop(), {"type": "text"}
+        message = _update(session, {"sessionUpdate": kind, "content": content})
+        if not self._waiting and loop.time() < self._next_chunk_at:
+            self._waiting.append(message)
+            self._held = loop.call_at(self._next_chunk_at, self._flush)
+        else:
+            self.post(message)
         self._chunk = session + kind, content, [text]
 
     async def pace(self) -> None:
@@ -105,7 +114,15 @@ class Wire:
             self._chunk[1]["text"] = "".join(self._chunk[2])
             self._chunk = None
 
+    def _release(self) -> None:
+        if self._held:
+            self._held.cancel()
+            self._held = None
+
     def _flush(self) -> None:
+        if self._waiting:
+            self._next_chunk_at = asyncio.get_running_loop().time() + _FRAME_S if self._chunk else 0
+        self._release()
         self._seal()
         waiting, self._waiting = self._waiting, []
         if self._writer.transport.get_write_buffer_size() > MAX_BACKLOG_BYTES:
@@ -164,6 +181,10 @@ class Wire:
             return error  # It was the answer to a request of ours, which now fails.
         self.post(error)
         return None
+
+
+def _update(session: str, update: Json) -> Json:
+    return {"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": session, "update": update}}
 
 
 def _encode(message: Json) -> bytes:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 REWRITE_WITHIN_S = 1800
+_LULL_S = 0.5
 _MAX_ENTRIES = 600
 _MAX_BRIEFING_CHARS = 40_000
 
@@ -81,7 +82,9 @@ class Learner:
     async def reflect_if_due(self, session: "Session", peer: Peer) -> None:
         database, limit = session.services.database, session.config.learning.daily_reflections
         await database.write(learned.wanting_reflection(session.id))
-        await session.idle()  # A local model serves one request at a time, and the user's comes first.
+        # A local model serves one request at a time, and a prompt that is right behind the last comes first.
+        while session.busy or time.monotonic() - session.used_at < _LULL_S:
+            await (session.idle() if session.busy else asyncio.sleep(_LULL_S))
         async with self._reflecting:
             if not (session.config.learning.reflect and self.is_due(session)):
                 await database.write(learned.having_reflected(session.id))

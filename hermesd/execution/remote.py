@@ -51,7 +51,6 @@ class _FarProcess(Process):
         self._end = end
         self._held = b""
         self._begun = asyncio.Event()
-        self._carried = True
 
     async def wait(self, timeout_s: float) -> bool:
         settling = not self._settled

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import msgspec
 from anyio import to_thread
@@ -16,9 +16,9 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def saving_blobs(session: str, contents: Iterable[bytes]) -> Statement:
+def saving_blobs(session: str, by_digest: Mapping[str, bytes]) -> Statement:
     """Compresses, so call it off the event loop."""
-    rows = [(session, digest(data), zlib.compress(data, 1)) for data in contents]
+    rows = [(session, name, zlib.compress(data, 1)) for name, data in by_digest.items()]
     return "INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", rows
 
 

@@ -142,7 +142,7 @@ def _statements(session: Exported) -> list[Statement]:
     return [
         sessions.saving(SessionInfo(session.id, os.path.realpath(session.cwd), (), title, updated_at)),
         sessions.appending(session.id, 0, log),
-        edits.saving_blobs(session.id, session.blobs),
+        edits.saving_blobs(session.id, {edits.digest(data): data for data in session.blobs}),
     ]
 
 

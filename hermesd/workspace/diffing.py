@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ _MAX_PAIRS = 25_000_000
 _PIECE_LINES = 500
 _MAX_ANCHORED_DEPTH = 3
 _CONTEXT_LINES = 3
+_KEPT_CHARS = 200_000
 
 
 class Splice(NamedTuple):
@@ -37,6 +39,17 @@ def splices(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
         else:
             spans.append([start, stop, first, last])
     return [Splice(start, stop, tuple(new[first:last])) for start, stop, first, last in spans]
+
+
+def compare(old: str, new: str) -> tuple[Sequence[str], Sequence[Splice]]:
+    """The old text's lines, and the changes to them. One edit asks several times, so small answers are kept."""
+    return (_compare if len(old) + len(new) <= _KEPT_CHARS else _compare.__wrapped__)(old, new)
+
+
+@lru_cache(maxsize=4)
+def _compare(old: str, new: str) -> tuple[Sequence[str], Sequence[Splice]]:
+    lines = split(old)
+    return lines, splices(lines, split(new))
 
 
 def common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
@@ -149,11 +162,11 @@ def with_endings_of(original: str, text: str, default: str | None = None) -> str
     return join(apply(old, changes))
 
 
-def excerpts(old: str, new: str) -> list[tuple[int, list[str], list[Splice]]]:
+def excerpts(old: str, new: str) -> list[tuple[int, Sequence[str], list[Splice]]]:
     """Each changed region with some context: its first line's index, its old lines, and the changes within them."""
-    lines = split(old)
+    lines, changes = compare(old, new)
     groups: list[list[Splice]] = []
-    for change in splices(lines, split(new)):
+    for change in changes:
         if groups and change.start - groups[-1][-1].stop <= 2 * _CONTEXT_LINES:
             groups[-1].append(change)
         else:

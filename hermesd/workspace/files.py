@@ -20,6 +20,7 @@ from hermesd.workspace.lines import to_lf
 from hermesd.workspace.offload import offload
 
 _MAX_REMEMBERED_FILES = 500
+_QUICK_BYTES = 64 * 1024
 
 
 class Desk:
@@ -64,7 +65,7 @@ class Files:
         self._roots = roots
 
     async def open(self, path: Path) -> View:
-        view = await to_thread.run_sync(_on_disk, path)
+        view = _if_quick(path) or await to_thread.run_sync(_on_disk, path)
         if view.saved and view.saved.text is None:
             return view
         for editor in self._paired():
@@ -77,7 +78,7 @@ class Files:
         if buffer or (buffer == "" and view.saved):
             return await self._reconciled(view, asked, self._editor_id, buffer)
         # An editor will not write what it would not show, nor create a file outside its project.
-        refuses = view.saved is not None and getattr(asked, "can_read", lambda: True)()
+        refuses = view.saved is not None and asked.can_read()
         outside = self._roots and not any(view.real.is_relative_to(root) for root in self._roots)
         return view if refuses or outside else structs.replace(view, editor=asked)
 
@@ -191,9 +192,20 @@ class Files:
         return after
 
 
+def _if_quick(path: Path) -> View | None:
+    """Reading a small UTF-8 file takes less than a hop to a thread does, and no guessing of its encoding."""
+    with contextlib.suppress(HermesError, UnicodeError):
+        if (found := disk.read(path, _QUICK_BYTES)) and "\0" not in found[0].decode():
+            return _view(path, *found)
+    return None
+
+
 def _on_disk(path: Path) -> View:
+    return _view(path, *disk.read(path) or (None, None))
+
+
+def _view(path: Path, data: bytes | None, status: os.stat_result | None) -> View:
     real = Path(os.path.realpath(path))
-    data, status = disk.read(path) or (None, None)
     saved = None if data is None else Content.decode(data)
     return View(path, real, saved, saved, status, disk.write_obstacle(real, status))
 

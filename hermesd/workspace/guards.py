@@ -1,11 +1,12 @@
 """Refuses edits that no user could want: code swapped for a placeholder, or a read's display pasted back."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 
 from hermesd.core.errors import HermesError
-from hermesd.workspace.diffing import Splice, splices
-from hermesd.workspace.lines import split, to_lf
+from hermesd.workspace.diffing import Splice, compare
+from hermesd.workspace.lines import to_lf
 
 CUT_LINE = "[… this line is cut here:"
 UNSAVED = "[This has changes that are not saved to disk.]"
@@ -43,8 +44,7 @@ def check(old: str, new: str, *, whole: bool) -> None:
         raise HermesError(f"{last} is a remark by read_file, not part of the file. Change part of a file with patch.")
     if not old:
         return
-    before = split(to_lf(old))
-    changes = splices(before, split(to_lf(new)))
+    before, changes = compare(to_lf(old), to_lf(new))
     if _pastes_numbers(before, changes):
         raise HermesError("The new text has the line numbers that read_file shows. Send only the file's own text.")
     for index, (start, stop, lines) in enumerate(changes):
@@ -73,7 +73,7 @@ def _is_placeholder(line: str) -> bool:
     return bool(_PLACEHOLDER.search(line[comment.start() :]) or _BARE_ELLIPSIS.fullmatch(line))
 
 
-def _pastes_numbers(before: list[str], changes: list[Splice]) -> bool:
+def _pastes_numbers(before: Sequence[str], changes: Sequence[Splice]) -> bool:
     """Whether numbered lines were added that repeat the file's own lines."""
     own: set[str] = set()
     for _, _, added in changes:
@@ -90,6 +90,6 @@ def _pastes_numbers(before: list[str], changes: list[Splice]) -> bool:
     return False
 
 
-def _is_numbered(lines: list[str]) -> bool:
+def _is_numbered(lines: Sequence[str]) -> bool:
     """A table whose first column counts is no mistake."""
     return 2 * sum(bool(_NUMBERED.match(line)) for line in lines) >= len(lines) or all("\t" in x.strip() for x in lines)

@@ -52,6 +52,7 @@ class Lander(Struct, frozen=True):
     database: Database
     session: str
     record: Record
+    stored: set[str | None] = set()  # digests that the database is known to hold
 
     async def land(self, proposal: Proposal, entry: Edited) -> list[Landed]:
         """`entry` says what kind of edit this is; its files are filled in."""
@@ -97,6 +98,7 @@ class Lander(Struct, frozen=True):
         stale = list(abandoned)
         beginning = edits.beginning(journal, self.session, structs.replace(entry, files=files))
         await self.database.write(blobs, beginning, *map(edits.finishing, stale))
+        self.stored.update(file.after for file in files)
         abandoned[:] = [row for row in abandoned if row not in stale]
         new_folders = {p for step in plan if not step.view.status for p in step.view.real.parents if not p.exists()}
         landed: list[Landed] = []
@@ -156,7 +158,12 @@ class Lander(Struct, frozen=True):
 
         def store() -> tuple[tuple[FileEdit, ...], Statement]:
             files = tuple(FileEdit(str(c.path), name(c.base), name(c.result), c.mode) for c in changes)
-            return files, edits.saving_blobs(self.session, [x.data for c in changes for x in (c.base, c.result) if x])
+            sides = [(f.before, c.base) for f, c in zip(files, changes, strict=True)]
+            sides += [(f.after, c.result) for f, c in zip(files, changes, strict=True)]
+            fresh = {
+                digest: content.data for digest, content in sides if digest and content and digest not in self.stored
+            }
+            return files, edits.saving_blobs(self.session, fresh)
 
         return await offload(sum(size_of(change.base, change.result) for change in changes), store)
 

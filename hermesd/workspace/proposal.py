@@ -132,9 +132,9 @@ def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
         old, new = change.texts
         yield 1, old or "", new, None
         return
-    lines = split(base.text)
+    lines, changes = diffing.compare(base.text, result.text)
     runs: list[tuple[int, int, list[str]]] = []
-    for start, stop, added in diffing.splices(lines, split(result.text)):
+    for start, stop, added in changes:
         # A diff lines up the blank lines and braces of a rewritten block, but its pieces make no sense alone.
         gap = lines[runs[-1][1] : start] if runs else []
         if runs and len(gap) <= _MAX_TRIVIAL_GAP_LINES and not re.search(r"\w", "".join(gap)):

@@ -38,7 +38,7 @@ def change(path, before, after):
 async def interrupted(database, *changes):
     """Recover from a crash in an edit, and give what is then in the log."""
     files = tuple(FileEdit(str(path), *(x and edits.digest(x) for x in sides), 0o755) for path, *sides in changes)
-    blobs = edits.saving_blobs("s", [x for _, *sides in changes for x in sides if x])
+    blobs = edits.saving_blobs("s", {edits.digest(x): x for _, *sides in changes for x in sides if x})
     await database.write(blobs, edits.beginning("j", "s", Edited(files)))
     await recover(database)
     assert await edits.unfinished(database) == []
