@@ -83,8 +83,8 @@ class Learner:
         database, limit = session.services.database, session.config.learning.daily_reflections
         await database.write(learned.wanting_reflection(session.id))
         # A local model serves one request at a time, and a prompt that is right behind the last comes first.
-        while session.busy or time.monotonic() - session.used_at < _LULL_S:
-            await (session.idle() if session.busy else asyncio.sleep(_LULL_S))
+        await asyncio.sleep(_LULL_S)
+        await session.idle()
         async with self._reflecting:
             if not (session.config.learning.reflect and self.is_due(session)):
                 await database.write(learned.having_reflected(session.id))
