@@ -27,6 +27,7 @@ from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.frontend import Peer
 from hermesd.daemon import claim, logs
 from hermesd.daemon.scheduler import Scheduler
+from hermesd.daemon.trimming import Trimmer
 from hermesd.daemon.upkeep import Upkeep
 from hermesd.execution.orphans import MARKER, kill_marked
 from hermesd.relay import places
@@ -70,6 +71,7 @@ class _Daemon:
         self._directory: Directory | None = None
         self._scheduler: Scheduler | None = None
         self._upkeep: Upkeep | None = None
+        self._trimmer = Trimmer()
         self._refusal = ""
         self._connections = Background()
         self._clients = 0
@@ -149,6 +151,8 @@ class _Daemon:
             await self._upkeep.tick(config)
         except StorageError as error:
             logger.warning("Housekeeping failed: %s", error)
+        if not directory.running_turns:
+            await self._trimmer.tick(len(directory.live))
         if self._is_busy() or self._scheduler.has_work:
             self._busy_at = time.monotonic()
         elif time.monotonic() - self._busy_at > config.daemon.idle_exit_s:

@@ -19,7 +19,7 @@ from hermesd.store.sessions import SessionInfo
 _NEXT, _BEYOND = 0.5, 0.35
 _SESSION_WEIGHT = 0.5
 # Scoring costs time for each match, so this many are shared among a query's words, the rarest served first.
-_MAX_SCORED = 9000
+_MAX_SCORED = 5000
 _CANDIDATES = 100
 
 
@@ -77,7 +77,7 @@ def _by_term(index: Index, terms: Sequence[str], keys: tuple[int, int]) -> list[
         room -= len(found[term])
     common = [term for term, scores in found.items() if len(scores) < counts[term]]
     for group in {tuple(common[:2]), tuple(common)} if common[1:] else ():
-        for key, score in index.scores(" AND ".join(group), keys, _MAX_SCORED // 9).items():
+        for key, score in index.scores(" AND ".join(group), keys, _MAX_SCORED // 10).items():
             for term in group:
                 found[term].setdefault(key, score / len(group))
     return list(found.values())
@@ -110,11 +110,12 @@ def _best(index: Index, scores: dict[int, float], limit: int, skip: str) -> list
     skipped = progress.first_key >> NUMBER_BITS if (progress := index.progress(skip)) else None
     wanted = (key for key in scores if key >> NUMBER_BITS != skipped)
     keys = sorted(wanted, key=scores.__getitem__, reverse=True)[: _CANDIDATES + 5 * limit]
-    messages = {key: message for key in keys if (message := index.message(key))}
+    messages = index.messages(keys)
 
     def worth(key: int) -> tuple[float, float]:
         # BM25 favours the shortest messages, which seldom hold an answer.
         return scores[key] * (1 + min(len(messages[key].text), 600)) ** 0.1, messages[key].at
 
     best = heapq.nlargest(limit, messages, key=worth)
-    return [(*index.place(key), messages[key], index.message(key - 1), index.message(key + 1)) for key in best]
+    beside = index.messages([key + step for key in best for step in (-1, 1)])
+    return [(*index.place(key), messages[key], beside.get(key - 1), beside.get(key + 1)) for key in best]

@@ -118,9 +118,9 @@ class Index:
         sql = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? LIMIT ?)"
         return int(self._db.execute(sql, (expression, *keys, limit)).fetchone()[0])
 
-    def message(self, key: int) -> Message | None:
-        row = self._db.execute("SELECT role, at, text, setting FROM messages WHERE key = ?", (key,)).fetchone()
-        return Message(*row) if row else None
+    def messages(self, keys: Sequence[int]) -> dict[int, Message]:
+        rows = self._db.execute(f"SELECT * FROM messages WHERE key IN ({', '.join('?' * len(keys))})", keys)
+        return {key: Message(*fields) for key, *fields in rows}
 
     def place(self, key: int) -> tuple[str, int]:
         """The message's session, and its number there."""

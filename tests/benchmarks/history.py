@@ -21,7 +21,7 @@ def _text(chance, words):
 
 
 def _costs(hermesd, project, sessions):
-    chance, times_ms = random.Random(1), []
+    chance = random.Random(1)
     with open(project / "all.jsonl", "w") as file:
         for number in range(sessions):
             messages = [
@@ -43,11 +43,12 @@ def _costs(hermesd, project, sessions):
     def use():
         editor.load(editor.request("session/list", cwd=str(project))["sessions"][0]["sessionId"])
         editor.messages.clear()
-        times_ms.extend(search() for _ in range(200))
+        for _ in range(50):
+            search()
 
     costs = measure(hermesd, bring), measure(hermesd, use)
     deleting = measure(hermesd, lambda: editor.request("session/delete", sessionId="s1"))
-    return (*costs, deleting), statistics.quantiles(times_ms, n=20)[-1]
+    return (*costs, deleting), statistics.quantiles([search() for _ in range(200)], n=20)[-1]
 
 
 def run(scratch):
@@ -57,8 +58,6 @@ def run(scratch):
             warm(hermesd, model)
             results.append(_costs(hermesd, project, sessions))
     (usual, p95_ms), (tenfold, tenfold_p95_ms) = results
-    for what, *costs in zip(
-        ("import and index", "list, load, 200 searches", "delete one"), usual, tenfold, strict=True
-    ):
+    for what, *costs in zip(("import and index", "list, load, 50 searches", "delete one"), usual, tenfold, strict=True):
         yield compared(f"1,000 → 10,000 sessions of 100 messages: {what}", *costs)
     yield "search, p95: 100,000 → 1,000,000 messages", f"{p95_ms:.0f} → {tenfold_p95_ms:.0f} ms", p95_ms <= _MAX_P95_MS

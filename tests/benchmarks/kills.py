@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import subprocess
 import time
 from collections import Counter
 
@@ -39,7 +40,7 @@ def kill_often(hermesd, model, project, kills, seed=1):
         ran.write_text("")
         model.forget()
         model.script(*_steps(ran))
-        editor, pid = hermesd.editor().new("auto"), hermesd.pid
+        editor, pid = hermesd.editor(stderr=subprocess.DEVNULL).new("auto"), hermesd.pid
         began, prompt = time.monotonic(), editor.begin()
         if turn_s is None:
             editor.finish(prompt)

@@ -25,6 +25,7 @@ def _churn(hermesd, model, sessions):
         if number % 10 == 9:
             hermesd.close_editors()
     eventually(lambda: hermesd.json("daemon", "status")["sessions"] == 0)
+    time.sleep(5)  # Housekeeping comes every 2 s.
 
 
 def _held(daemon):

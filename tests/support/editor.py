@@ -40,7 +40,9 @@ class Editor:
     """`permit` answers permission requests: an option id, or a function that gives one, a whole answer, or None to
     leave the request open. With `buffers`, a dict from path to unsaved text, the editor offers file access."""
 
-    def __init__(self, command, env, cwd, *, permit="allow", buffers=None, capabilities=None, initialize=True):
+    def __init__(
+        self, command, env, cwd, *, permit="allow", buffers=None, capabilities=None, initialize=True, stderr=None
+    ):
         self.cwd, self.permit, self.buffers = cwd, permit, buffers
         self.handlers = {}  # further requests to answer, by method
         self.on_save = lambda text: text
@@ -48,7 +50,8 @@ class Editor:
         self.session = None
         self._ids, self._methods, self._faults, self._ended = itertools.count(), {}, [], False
         self._changed, self._writing = threading.Condition(), threading.Lock()
-        self.process = subprocess.Popen(command, env=env, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+        self.process = subprocess.Popen(command, env=env, cwd=cwd, **pipes)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         files = {} if buffers is None else {"fs": {"readTextFile": True, "writeTextFile": True}}
