@@ -6,6 +6,7 @@ import logging
 import operator
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -63,7 +64,7 @@ class Session:
         self.audience = Audience()
         self.background = Background()
         self.jobs = Jobs()
-        self.mcp = Servers(services.mcp, lambda: self.audience.publish(CommandsChanged()))
+        self.mcp = Servers(services.mcp, partial(self.audience.publish, CommandsChanged()))
         self.meter = Meter()
         self.seen = Seen(history.seen)
         self.usage: UsageChanged | None = None

@@ -63,9 +63,12 @@ class Turn:
         self.jobs = session.jobs
         self.languages = services.languages
         self.asking = session.asking
-        self.top: Turn = session.top or self
         self.spent_before = self.history.spent.cost_usd or 0, self.history.unpriced_calls
         self._notices: set[str] = set()
+
+    @property
+    def top(self) -> "Turn":
+        return self.session.top or self
 
     @property
     def mode(self) -> Mode:

@@ -15,6 +15,7 @@ from anyio import to_thread
 
 from hermesd.core.errors import HermesError
 from hermesd.core.text import parse_json
+from hermesd.providers import chat_events
 from hermesd.providers.exchange import Json, ProviderError, Stalled, failure
 from hermesd.providers.targets import Target
 
@@ -57,7 +58,13 @@ class Clients:
                     ("application/json", "text/html")
                 )
                 whole = (await stream.response.aread()).lstrip() if unstreamed else b""
-                yield _whole(whole) if whole.startswith((b"{", b"<")) else self._in_turns(stream)
+                if whole.startswith((b"{", b"<")):
+                    yield _whole(whole)
+                elif target.provider.api == "chat":
+                    async with contextlib.aclosing(stream.response.aiter_bytes()) as pieces:
+                        yield self._in_turns(chat_events.read(pieces))
+                else:
+                    yield self._in_turns(stream)
 
     async def _in_turns(self, events: AsyncIterator[Json]) -> AsyncIterator[Json]:
         """Events that have already arrived are read with no pause. So streams take turns, one to a pass of the loop."""
