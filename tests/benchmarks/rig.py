@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import re
 import time
 from pathlib import Path
@@ -41,6 +42,7 @@ def measure(hermesd, work):
         return int(re.search(rf"{field}:\s*(\d+)", (daemon / "status").read_text())[1]) / 1000
 
     daemon, context = Path(f"/proc/{hermesd.pid}"), multiprocessing.get_context("spawn")
+    os.sync()  # Or the kernel would still be writing out what the set-up made.
     ours, theirs = context.Pipe()
     other = context.Process(target=_keep_asking, args=(hermesd.program, hermesd.env, theirs), daemon=True)
     other.start()
