@@ -1,13 +1,11 @@
 """Puts the gate's questions to the user, and records what they grant."""
 
-import secrets
 import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hermesd.core.entries import CallEnded, CallView
+from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
-from hermesd.core.events import CallStarted
 from hermesd.core.frontend import Option, Permission, Reply
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
@@ -16,6 +14,7 @@ from hermesd.policy import gate
 from hermesd.policy.gate import Acts, Effect, Runs, Verdict
 from hermesd.store import grants
 from hermesd.store.grants import Grant
+from hermesd.tools.consent import ask_lasting
 
 if TYPE_CHECKING:
     from hermesd.agent.turn import Turn
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 ALLOW = Option("allow", "Allow", "allow_once")
 REJECT = Option("reject", "Reject", "reject_once")
 _ALWAYS = "allow-always"
-_NEVER = Option("reject-always", "Never in this project", "reject_always")
 
 
 async def judge(turn: "Turn", effect: Effect) -> Verdict:
@@ -99,21 +97,9 @@ async def allows_server(turn: "Turn", spec: ServerSpec) -> bool:
     async with turn.asking:
         if (known := await decided()) is not None:
             return known
-        call_id, view, allowed = f"server-{secrets.token_hex(6)}", CallView(f"Check edits with {spec.name}"), False
-        options = (
-            Option(_ALWAYS, "Use it in this project", "allow_always"),
-            Option(REJECT.id, "Not now", REJECT.kind),
-            _NEVER,
-        )
+        title, label = f"Check edits with {spec.name}", "Use it in this project"
         note = f"`{command}` can find problems in an edit before you approve it. It may run this project's code."
-        turn.publish(CallStarted(call_id, view))
-        try:
-            reply = await turn.ask(Permission(call_id, view, options, notes=(note,), advisory=True))
-            allowed = reply.choice == _ALWAYS
-            if allowed or reply.choice == _NEVER.id:
-                await grants.add(turn.database, turn.project, [yes if allowed else no])
-            else:
-                turn.session.declined_servers.add(command)
-        finally:
-            turn.publish(CallEnded(call_id, allowed, "In use." if allowed else "Not used.", view))
-    return allowed
+        answer = await ask_lasting(turn, title, (note,), yes=yes, no=no, label=label, outcome="In use.")
+        if answer is None:
+            turn.session.declined_servers.add(command)
+    return bool(answer)
