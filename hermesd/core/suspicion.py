@@ -9,6 +9,7 @@ SECRET = re.compile(
     r"|(?i:(?:password|passwd|secret|token|api[ _-]?key|access[ _-]?key)[\"'`]?\s*(?:[=:]|\bis\b)\s*)"
     r"[\"'`]?(?![$<{/~])(?=[^\s\"'`]*\d)[^\s\"'`]{7,}"
 )
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)  # of a variable
 # Joiners and variation selectors count only in runs or between ASCII letters: emoji and many scripts need them.
 _HIDDEN = re.compile(
     "[\x00-\x08\x0e-\x1f\u200b\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff\U000e0000-\U000e007f]"

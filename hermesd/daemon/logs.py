@@ -4,15 +4,13 @@ import contextlib
 import faulthandler
 import logging
 import os
-import re
 from collections.abc import Mapping
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from hermesd.core.suspicion import SECRET
+from hermesd.core.suspicion import SECRET, SECRET_NAME
 from hermesd.relay import places
 
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 _MAX_BYTES = 2 * 1024 * 1024
 
 
@@ -22,7 +20,7 @@ class Redacting(logging.Formatter):
         self._secrets: set[str] = set()
 
     def hide(self, env: Mapping[str, str]) -> None:
-        self._secrets.update(value for name, value in env.items() if len(value) >= 6 and _SECRET_NAME.search(name))
+        self._secrets.update(value for name, value in env.items() if len(value) >= 6 and SECRET_NAME.search(name))
 
     def format(self, record: logging.LogRecord) -> str:
         text = super().format(record)

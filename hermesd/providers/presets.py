@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from hermesd import plugins
 from hermesd.core.config import Api, Config, ProviderConfig
+from hermesd.core.config.web import BRAVE_KEY
 from hermesd.core.errors import InvalidInput
 
 EMBEDDED = "embedded"
@@ -116,7 +117,7 @@ def key_env(name: str, config: Config) -> tuple[str, ...]:
 def key_variables(config: Config) -> set[str]:
     """The variables that hold a provider's key, which commands do not get."""
     names = {name for preset in presets().values() for name in preset.key_env}
-    names |= {"ANTHROPIC_AUTH_TOKEN", "BRAVE_SEARCH_API_KEY"}
+    names |= {"ANTHROPIC_AUTH_TOKEN", BRAVE_KEY}
     return names.union(*(key_env(name, config) for name in config.providers))
 
 

@@ -153,16 +153,17 @@ class Lander(Struct, frozen=True):
         )
 
     async def _stored(self, changes: list[Change]) -> tuple[tuple[FileEdit, ...], Statement]:
+        fresh: dict[str, bytes] = {}
+
         def name(content: Content | None) -> str | None:
-            return edits.digest(content.data) if content else None
+            if content is None:
+                return None
+            if (digest := edits.digest(content.data)) not in self.stored:
+                fresh[digest] = content.data
+            return digest
 
         def store() -> tuple[tuple[FileEdit, ...], Statement]:
             files = tuple(FileEdit(str(c.path), name(c.base), name(c.result), c.mode) for c in changes)
-            sides = [(f.before, c.base) for f, c in zip(files, changes, strict=True)]
-            sides += [(f.after, c.result) for f, c in zip(files, changes, strict=True)]
-            fresh = {
-                digest: content.data for digest, content in sides if digest and content and digest not in self.stored
-            }
             return files, edits.saving_blobs(self.session, fresh)
 
         return await offload(sum(size_of(change.base, change.result) for change in changes), store)

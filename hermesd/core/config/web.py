@@ -6,6 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+BRAVE_KEY = "BRAVE_SEARCH_API_KEY"
+
 
 class WebConfig(Struct, frozen=True):
     allow_private: tuple[str, ...] = ()  # host names, addresses and networks

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import InvalidInput
-from hermesd.core.suspicion import SECRET
+from hermesd.core.suspicion import SECRET, SECRET_NAME
 from hermesd.core.text import one_line, parse_json
 from hermesd.workspace import git
 
@@ -21,7 +21,6 @@ Origin = Literal["config.toml", "editor", ".mcp.json"]
 
 _MAX_FILE_BYTES = 256 * 1024
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 class Definition(Struct, frozen=True):
@@ -57,7 +56,7 @@ class Launch(Struct, frozen=True):
         return f"Launch({self.name})"
 
     def redacted(self, text: str) -> str:
-        values = [value for name, value in self.config.env.items() if _SECRET_NAME.search(name)]
+        values = [value for name, value in self.config.env.items() if SECRET_NAME.search(name)]
         for value in (*values, *(value.rpartition(" ")[2] for value in self.config.headers.values())):
             text = text.replace(value, "[secret]") if len(value) >= 6 else text
         return SECRET.sub("[secret]", text)

@@ -8,6 +8,7 @@ from urllib.parse import urlencode, urlsplit
 
 from msgspec import Meta, Struct
 
+from hermesd.core.config.web import BRAVE_KEY
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import SECRET
@@ -18,7 +19,6 @@ from hermesd.tools.tool import Call, Host, Outcome, Tool
 from hermesd.tools.web.fetching import get_service
 from hermesd.tools.web.pages import as_data
 
-BRAVE_KEY = "BRAVE_SEARCH_API_KEY"
 _CHECK_KEY = f"Check {BRAVE_KEY}, or `brave_api_key` under [web] in config.toml."
 _TOO_MANY = {429: "It limits the rate of searches; try again later."}
 
