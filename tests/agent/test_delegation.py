@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.support.installation import commit_all, eventually, is_alive
+from tests.support.installation import commit_all, is_alive, pid_in
 from tests.support.model import Raw, Reply, call
 from tests.workspace.scenes import diffs, replace, tree, turn, write
 
@@ -69,7 +69,7 @@ def test_a_cancel_ends_a_subagent_that_hangs(hermesd, model, project):
     model.script(call("delegate_task", goal="Hang"))
     editor = hermesd.editor()
     prompt = editor.begin()
-    pid = int(eventually(lambda: (project / "pid").exists() and (project / "pid").read_text()))
+    pid = pid_in(project / "pid")
     editor.cancel()
     assert (editor.finish(prompt), is_alive(pid)) == ({"stopReason": "cancelled"}, False)
     assert [shown["status"] for shown in editor.calls] == ["failed"] * 2

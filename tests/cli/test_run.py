@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from tests.cli.terminal import CTRL_C, CTRL_D, terminal  # noqa: F401
-from tests.support.installation import eventually, is_alive
+from tests.support.installation import eventually, is_alive, pid_in
 from tests.support.model import Raw, Reply, call
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -16,7 +16,7 @@ LONG_COMMAND = "echo $$ > pid; exec sleep 600"
 
 
 def command_pid(project):
-    return int(eventually(lambda: (project / "pid").exists() and (project / "pid").read_text()))
+    return pid_in(project / "pid")
 
 
 def test_only_the_answer_goes_to_stdout(hermesd, model, project):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hermesd import __version__
 from hermesd.relay import places
 from tests.support.editor import Refused
-from tests.support.installation import eventually, is_alive
+from tests.support.installation import eventually, is_alive, pid_in
 from tests.support.model import Raw, Reply, call
 
 INITIALIZE = json.dumps({"jsonrpc": "2.0", "id": 7, "method": "initialize", "params": {"protocolVersion": 1}})
@@ -88,7 +88,7 @@ def test_a_daemon_that_dies_is_answered_for_and_its_command_is_never_rerun(fresh
     model.script(call("terminal", command="echo $$ >> ran; exec sleep 600"))
     editor = fresh.editor().new("auto")
     prompt = editor.begin()
-    command = int(eventually(lambda: (project / "ran").exists() and (project / "ran").read_text()))
+    command = pid_in(project / "ran")
     fresh.kill()
     with pytest.raises(Refused, match="daemon stopped"):
         editor.finish(prompt)

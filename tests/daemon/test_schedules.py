@@ -6,7 +6,7 @@ import pytest
 
 from hermesd.core import timetable
 from hermesd.core.errors import InvalidInput
-from tests.support.installation import eventually, is_alive
+from tests.support.installation import eventually, is_alive, pid_in
 from tests.support.model import call
 from tests.workspace.scenes import notes, turn
 
@@ -50,7 +50,7 @@ def test_missed_runs_fire_once_and_a_crash_repeats_none(fresh, model, project):
         database.execute("UPDATE schedules SET body = json_set(body, '$.due_at', 1000)")  # Long ago.
     model.script(call("terminal", command="sh job.sh"))
     fresh.editor()
-    pid = int(eventually(lambda: (project / "ran").exists() and (project / "ran").read_text()))
+    pid = pid_in(project / "ran")
     fresh.kill()
     assert datetime.fromisoformat(reaches(fresh, "interrupted")["nextAt"]) > datetime.now(UTC)
     assert (len(model.requests), is_alive(pid)) == (1, False)

@@ -60,12 +60,17 @@ async def test_each_action_sends_its_own_prompt(connect, model, project):
         assert words in model.requests[-1].text
 
 
-async def test_hunks_follow_typing_and_are_decided_one_by_one(connect, model, project):
+async def two_hunks_pending(connect, model, project):
     path, editor = write(project, a=ROWS), await connect()
     await editor.open(path)
     model.script(call("write_file", path="a", content=TWO_HUNKS), "Done")
     await fix(editor, path)
     await editor.until(lambda: editor.marks(path))
+    return path, editor
+
+
+async def test_hunks_follow_typing_and_are_decided_one_by_one(connect, model, project):
+    path, editor = await two_hunks_pending(connect, model, project)
     await editor.type(path, "row 10\n", "row 10\ntyped\n")
     lenses = await editor.lenses(path)
     assert [(x.range.start.line, x.command.title) for x in lenses] == [
@@ -83,11 +88,7 @@ async def test_hunks_follow_typing_and_are_decided_one_by_one(connect, model, pr
 
 
 async def test_all_hunks_can_be_rejected_at_once(connect, model, project):
-    path, editor = write(project, a=ROWS), await connect()
-    await editor.open(path)
-    model.script(call("write_file", path="a", content=TWO_HUNKS), "Done")
-    await fix(editor, path)
-    await editor.until(lambda: editor.marks(path))
+    path, editor = await two_hunks_pending(connect, model, project)
     await editor.execute((await editor.actions(path))["Reject all of: Write a"])
     await editor.shown("Done")
     assert (editor.text(path), "rejected" in model.result) == (ROWS, True)

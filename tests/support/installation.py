@@ -28,6 +28,11 @@ def eventually(check, timeout_s=WAIT_S):
     return result
 
 
+def pid_in(path):
+    """The process id that a command writes there, once it has."""
+    return int(eventually(lambda: path.exists() and path.read_text()))
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

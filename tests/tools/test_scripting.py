@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.support.installation import commit_all, eventually, is_alive
+from tests.support.installation import commit_all, is_alive, pid_in
 from tests.support.model import call
 from tests.workspace.scenes import notes, tree, turn, write
 
@@ -69,6 +69,6 @@ def test_a_cancel_ends_it(hermesd, model, project):
     )
     editor = hermesd.editor(env=PATH)
     prompt = editor.begin()
-    pid = int(eventually(lambda: (project / "pid").exists() and (project / "pid").read_text()))
+    pid = pid_in(project / "pid")
     editor.cancel()
     assert (editor.finish(prompt), is_alive(pid)) == ({"stopReason": "cancelled"}, False)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.installation import commit_all, eventually, is_alive
+from tests.support.installation import commit_all, eventually, is_alive, pid_in
 from tests.support.model import call
 from tests.workspace.scenes import notes, turn
 
@@ -14,10 +14,6 @@ def run(hermesd, model):
 
     once.editor = hermesd.editor().new("auto")
     return once
-
-
-def pid_in(path):
-    return int(eventually(lambda: path.exists() and path.read_text()))
 
 
 def test_output_is_live_and_the_exit_code_is_told(hermesd, model, project):
