@@ -85,7 +85,32 @@ class FileEdit(Record, frozen=True):
     path: str
     before: str | None
     after: str | None
-    mode: int | None = None
+    mode: int | None = None  # what the file gets when it is created again
+    only_copy: bool = False  # `after` may have been moved here from a place that undo cannot restore
+    uncertain: bool = False  # the user or another session may have made this change while the command ran
+
+
+class Symlink(Record, frozen=True, tag="symlink"):
+    target: str
+
+
+class Folder(Record, frozen=True, tag="folder"):
+    mode: int
+
+
+class FileMode(Record, frozen=True, tag="file"):
+    mode: int
+
+
+Node = Symlink | Folder | FileMode
+
+
+class NodeEdit(Record, frozen=True):
+    """A change to a symbolic link, a folder or a file's mode. None means that there was no link or folder."""
+
+    path: str
+    before: Node | None
+    after: Node | None
 
 
 class Began(Record, frozen=True, tag="began"):
@@ -170,6 +195,11 @@ class Configured(Record, frozen=True, tag="configured"):
 class Edited(Record, frozen=True, tag="edited"):
     files: tuple[FileEdit, ...]
     action: Literal["edit", "undo", "redo", "rewind"] = "edit"
+    nodes: tuple[NodeEdit, ...] = ()
+    lost: tuple[str, ...] = ()  # paths that a command changed or removed, and whose earlier state was not kept
+    caveat: str = ""  # tells the user what else undo does not cover
+    turn: int | None = None  # the position at which the turn that made the edit began; 0.1.0 did not record it
+    branch: str | None = None  # the git branch that was checked out
 
 
 class Rewound(Record, frozen=True, tag="rewound"):
