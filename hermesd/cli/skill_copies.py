@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +15,7 @@ from msgspec import Struct
 
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import SECRET, suspicion
+from hermesd.execution import git
 from hermesd.knowledge import skills
 from hermesd.knowledge.skills import Root, Skill
 from hermesd.workspace import diffing, disk
@@ -86,21 +86,12 @@ def fetched(source: Source) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="hermesd-skill-") as scratch:
         # A skill that gives no name takes its folder's.
         top = Path(scratch, re.split("[/:]", source.place.rstrip("/."))[-1].removesuffix(".git") or "skill")
-        env = {name: value for name, value in os.environ.items() if not re.match("GIT_(DIR|WORK_TREE|INDEX)", name)}
-        command = ["git", "clone", "--quiet", "--depth=1", *([f"--branch={source.ref}"] if source.ref else [])]
+        env = {**os.environ, **({} if sys.stdin.isatty() else {"GIT_TERMINAL_PROMPT": "0"})}
+        options = ["--quiet", "--depth=1", *([f"--branch={source.ref}"] if source.ref else [])]
         try:
-            subprocess.run(
-                [*command, "--", source.place, top],
-                env=env | ({} if sys.stdin.isatty() else {"GIT_TERMINAL_PROMPT": "0"}),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_CLONE_TIMEOUT_S,
-                check=True,
-            )
-        except FileNotFoundError:
-            raise HermesError("git is not installed. Install it, or download the skill and give its folder.") from None
-        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-            reason = _CREDENTIALS.sub(r"\1", os.fsdecode(error.stderr or b"it took too long").strip())
+            git.run(Path(scratch), env, "clone", *options, "--", source.place, str(top), timeout_s=_CLONE_TIMEOUT_S)
+        except HermesError as error:
+            reason = _CREDENTIALS.sub(r"\1", str(error))
             raise HermesError(f"Cannot clone {source}: {reason}") from None
         yield top
 

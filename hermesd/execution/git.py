@@ -1,0 +1,156 @@
+"""Runs git without any program that a repository names. The user's own git configuration still applies."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from hermesd.core.errors import HermesError
+
+# No transport is allowed, since a partial clone would fetch what it lacks with a command of its own choosing.
+OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
+_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
+_ALWAYS = (
+    "core.fsmonitor=", f"core.hooksPath={os.devnull}", "safe.bareRepository=explicit", "log.showSignature=false",
+    "diff.submodule=short", "submodule.recurse=false", "status.submoduleSummary=false", "maintenance.auto=false",
+    "gc.auto=0",
+)  # fmt: skip
+# The settings that name or need a program, each with a value that does no harm.
+_HARMLESS = {
+    r"filter\..*\.(clean|smudge|process)|credential\.(.*\.)?helper|core\.askpass|diff\.(external|.*\.command)": "",
+    r"filter\..*\.required|diff\..*\.cachetextconv|merge\..*\.driver|gpg\.(.*\.)?(program|defaultkeycommand)": "false",
+    r"lfs\.(extension\..*\.(clean|smudge)|customtransfer\..*\.path)|tar\..*\.command": "false",
+    r"core\.(editor|alternaterefscommand)|sequence\.editor|gc\.recentobjectshook": "false",
+    r"(hook|trailer)\..*\.(command|cmd)": "true",
+    r"diff\..*\.textconv": "cat",
+    r"core\.sshcommand": "ssh",
+}
+_LFS = re.compile(r"git-lfs (clean -- %f|smudge (--skip )?-- %f|filter-process( --skip)?)")
+_USER_SCOPES = ("system", "global", "command")
+# These never start git inside a submodule.
+_SHALLOW_VERBS = frozenset({
+    "rev-parse", "rev-list", "cat-file", "ls-tree", "ls-files", "diff-tree", "write-tree", "commit-tree", "log",
+    "hash-object", "check-ignore", "check-attr", "symbolic-ref", "config", "show", "blame", "grep",
+})  # fmt: skip
+_MAX_INCLUDES = 50
+
+
+def run(
+    folder: Path,
+    env: Mapping[str, str],
+    *arguments: str,
+    input: bytes = b"",
+    timeout_s: float = 20,
+    index: str | None = None,
+    launcher: Sequence[str] = (),
+) -> bytes:
+    """Runs git in a folder and returns its output. Blocks, and raises HermesError with git's message.
+
+    `index` is a scratch index file, and `launcher` starts git, for instance in a sandbox. Only `clone` may use the
+    network. With `--ignore-submodules`, `status` and `diff` are spared a search of the index for submodules.
+    """
+    env = _environment(folder, env) | ({"GIT_INDEX_FILE": index} if index else {})
+    at = next((n for n, word in enumerate(arguments) if word[:1] != "-" and arguments[n - 1 : n] != ("-c",)), 0)
+    verb, words = arguments[at], list(arguments)
+    if verb == "clone":  # It reads no repository's configuration.
+        options = [word for setting in _ALWAYS for word in ("-c", setting)]
+    else:
+        env |= OFFLINE
+        options = _disarming(folder, env, verb not in _SHALLOW_VERBS and "--ignore-submodules" not in arguments)
+    if verb == "diff":
+        words.insert(at + 1, "--no-ext-diff")
+    return _call(folder, env, verb, [*launcher, "git", *options, *words], input, timeout_s)
+
+
+def disarming(folder: Path, env: Mapping[str, str], verb: str) -> list[str]:
+    """The options that, with `OFFLINE`, make somebody else's git command in a folder as safe as `run`. Blocks."""
+    return _disarming(folder, _environment(folder, env) | OFFLINE, verb not in _SHALLOW_VERBS)
+
+
+def _disarming(folder: Path, env: dict[str, str], submodules: bool) -> list[str]:
+    theirs: list[str] = []
+    users: list[str] = []
+    for place in _repositories(folder, env) if submodules else [folder]:
+        for scope, key, value in _settings(place, env):
+            harmless = next((new for keys, new in _HARMLESS.items() if re.fullmatch(keys, key, re.DOTALL)), None)
+            if harmless is None or _LFS.fullmatch(value):
+                continue
+            if scope in _USER_SCOPES:
+                users += [f"{key}={value}"] if place == folder and "=" not in key else []
+            elif "=" in key:
+                raise HermesError(f"git was not run, since the setting {key!r} in {place} cannot be switched off.")
+            else:
+                theirs.append(f"{key}={harmless}")
+    # The last value wins, so the user's own come after those that replace the repository's.
+    settings = (*dict.fromkeys(theirs), *(users if theirs else ()), *_ALWAYS)
+    return ["--no-pager", "--no-optional-locks", *(word for setting in settings for word in ("-c", setting))]
+
+
+def _repositories(folder: Path, env: dict[str, str]) -> Iterator[Path]:
+    """The folder and its checked-out submodules, at any depth. The index names them; .gitmodules need not."""
+    waiting, seen = [folder], {folder.resolve()}
+    while waiting:
+        yield (place := waiting.pop())
+        command = ["git", "-c", "core.fsmonitor=", "--no-literal-pathspecs", "ls-files", "--stage", "-z", ":/"]
+        listing = _call(place, env, "ls-files", command, may_fail=True)
+        for name in re.findall(rb"\x00160000 [^\t]*\t([^\0]*)", b"\0" + listing):
+            inner = (place / os.fsdecode(name)).resolve()
+            if inner not in seen and os.path.lexists(inner / ".git"):
+                seen.add(inner)
+                waiting.append(inner)
+
+
+def _settings(folder: Path, env: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Each setting's scope, key and value. A repository's conditional includes count whatever their condition."""
+    files = [""]
+    for file in files:
+        command = ["git", "config", "--list", "-z", "--show-scope", "--show-origin", "--includes"]
+        listing = _call(folder, env, "config", [*command, "--file", file] if file else command)
+        fields = os.fsdecode(listing).split("\0")
+        for scope, origin, setting in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
+            key, _, value = setting.partition("\n")
+            yield (scope := "local" if file else scope), key, value
+            if key.startswith("includeif.") and scope not in _USER_SCOPES:
+                named = re.sub(r"^~(?=/)", lambda _: env.get("HOME", "~"), value)
+                source = _top(folder) / origin.removeprefix("file:")
+                path = os.path.realpath(source.parent / os.path.expanduser(named))
+                files += [path] if path not in files and os.path.isfile(path) else []
+                if len(files) > _MAX_INCLUDES or value.startswith("%("):
+                    raise HermesError(f"git was not run, since the includes of {source} cannot be followed.")
+
+
+def _top(folder: Path) -> Path:
+    real = folder.resolve()
+    return next((path for path in (real, *real.parents) if os.path.lexists(path / ".git")), real)
+
+
+def _environment(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """No program is taken from the work tree, unless that is the user's whole home."""
+    top = _top(folder)
+    is_home = Path(env.get("HOME", "/")).resolve().is_relative_to(top)
+    path = [p for p in os.get_exec_path(env) if p[:1] == "/" and (is_home or not Path(p).resolve().is_relative_to(top))]
+    kept = {name: value for name, value in env.items() if name not in _REDIRECTIONS}
+    return kept | {"PATH": ":".join(path) or os.defpath, "PYTHONSAFEPATH": "1"}
+
+
+def _call(
+    folder: Path,
+    env: Mapping[str, str],
+    verb: str,
+    command: Sequence[str],
+    input: bytes = b"",
+    timeout_s: float = 20,
+    *,
+    may_fail: bool = False,
+) -> bytes:
+    try:
+        done = subprocess.run(command, cwd=folder, env=env, input=input, capture_output=True, timeout=timeout_s)
+    except subprocess.TimeoutExpired:
+        raise HermesError(f"git {verb} failed: it took more than {timeout_s:g} s.") from None
+    except (OSError, ValueError) as error:
+        missing = isinstance(error, FileNotFoundError) and error.filename == "git"
+        raise HermesError(f"git {verb} failed: {'git is not installed.' if missing else error}") from None
+    if done.returncode and not may_fail:
+        raise HermesError(f"git {verb} failed: {done.stderr.decode(errors='replace').strip()[-500:]}")
+    return done.stdout
