@@ -32,7 +32,7 @@ class Upkeep:
         self._services = directory.services
         self._watcher = Watcher(self._skills_changed)
         self._under_way: set[str] = set()
-        self._curator_checked_at = 0.0
+        self._next_curator_check = 0.0
 
     async def tick(self, config: Config) -> None:
         sessions = list(self._directory.live.values())
@@ -43,8 +43,8 @@ class Upkeep:
         if not self._directory.running_turns:
             self._once("index", lambda: self._services.library.index_quiet_sessions(config))
         self._once("reflect", self._reflect_overdue)
-        if config.learning.curate and time.time() - self._curator_checked_at > _RETRY_S:
-            self._curator_checked_at = time.time()
+        if config.learning.curate and time.monotonic() >= self._next_curator_check:
+            self._next_curator_check = time.monotonic() + _RETRY_S
             self._once("curate", lambda: self._curate(config))
 
     def _once(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -77,7 +77,7 @@ class Upkeep:
     async def _curate(self, config: Config) -> None:
         services, database = self._services, self._services.database
         last, _ = await learned.mark(database, "curator")
-        if time.time() - last < curator.INTERVAL_S:
+        if abs(time.time() - last) < curator.INTERVAL_S:  # A wrong clock may have left a mark in the future.
             return
         await learned.set_mark(database, "curator")
         if not last:  # A new installation has nothing to curate.

@@ -3,6 +3,8 @@ import sqlite3
 from datetime import UTC, datetime
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hermesd.core import timetable
 from hermesd.core.errors import InvalidInput
@@ -67,6 +69,18 @@ def test_a_run_waits_for_a_key_and_keeps_the_daemon_alive(fresh, model):
     eventually(lambda: not is_alive(pid))
 
 
+def test_schedules_come_back_after_a_clock_that_was_years_ahead(fresh):
+    for when in ("every 1h", "*/20 * * * *", "in 50m"):
+        fresh.run("cron", "add", when, "Go")
+    with sqlite3.connect(fresh.home / "sessions.db") as database:
+        database.execute("UPDATE schedules SET body = json_set(body, '$.due_at', 4e9)")
+
+    def waits_s():
+        return [at(x["nextAt"]) - datetime.now(UTC).timestamp() for x in fresh.json("cron", "list")]
+
+    eventually(lambda: all(wait <= most for wait, most in zip(waits_s(), (3600, 1200, 3000), strict=True)))
+
+
 def test_service_files_start_this_installation(hermesd):
     assert f'Environment="HERMESD_HOME={hermesd.home}"' in hermesd.run("cron", "unit", "systemd").stdout
     assert plistlib.loads(hermesd.run("cron", "unit", "launchd").stdout.encode())["ProgramArguments"][-2:] == [
@@ -75,7 +89,11 @@ def test_service_files_start_this_installation(hermesd):
     ]
 
 
-NOW = datetime.fromisoformat("2027-03-27T12:00+01:00").timestamp()
+def at(moment):
+    return datetime.fromisoformat(moment).timestamp()
+
+
+NOW = at("2027-03-27T12:00+01:00")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +101,8 @@ NOW = datetime.fromisoformat("2027-03-27T12:00+01:00").timestamp()
     [
         ("0 9 * * 1-5", "2027-03-29T09:00+02:00"),
         ("30 2 * * *", "2027-03-28T03:00+02:00"),  # 02:30 does not exist that night.
+        ("2027-03-28 02:30", "2027-03-28T03:00+02:00"),
+        ("2027-10-31 02:30", "2027-10-31T02:30+02:00"),  # The first of two.
         ("every 2h", "2027-03-27T14:00+01:00"),
         ("in 30 minutes", "2027-03-27T12:30+01:00"),
         ("2027-04-01 09:00", "2027-04-01T09:00+02:00"),
@@ -90,7 +110,57 @@ NOW = datetime.fromisoformat("2027-03-27T12:00+01:00").timestamp()
     ],
 )
 def test_times_are_read_in_their_zone(when, due):
-    assert timetable.first_due(when, "Europe/Berlin", NOW) == datetime.fromisoformat(due).timestamp()
+    assert timetable.first_due(when, "Europe/Berlin", NOW) == at(due)
+
+
+@pytest.mark.parametrize(
+    ("when", "due"),
+    [
+        ("30 2 * * *", "2027-11-01T02:30+01:00"),
+        ("10,20,30 2 * * *", "2027-11-01T02:10+01:00"),
+        ("*/30 * * * *", "2027-10-31T02:30+01:00"),
+        ("2027-10-31 02:30", "2027-10-31T02:30+01:00"),
+    ],
+)
+def test_in_the_repeated_hour_the_next_run_is_still_to_come(when, due):
+    assert timetable.first_due(when, "Europe/Berlin", at("2027-10-31T02:05+01:00")) == at(due)
+
+
+CLOCK_CHANGES = {
+    "Europe/Berlin": ("2027-03-28T01:00Z", "2027-10-31T01:00Z"),
+    "America/Havana": ("2027-03-14T05:00Z", "2027-11-07T05:00Z"),  # at midnight
+}
+
+
+@given(
+    st.sampled_from([(zone, at(moment)) for zone, moments in CLOCK_CHANGES.items() for moment in moments]),
+    st.sampled_from(["0", "45", "0,30", "*/15"]),
+    st.sampled_from(["0", "1", "2", "0-3", "*"]),
+    st.integers(-7200, 7200),
+)
+def test_near_a_clock_change_a_run_is_followed_by_a_later_one_that_stays_put(change, minute, hour, offset_s):
+    zone, now, when = change[0], change[1] + offset_s, f"{minute} {hour} * * *"
+    due = timetable.next_due(when, zone, 0, now)
+    assert now < due <= now + 2 * 86_400
+    assert timetable.corrected(when, zone, due, (now + due) / 2) == due
+
+
+@pytest.mark.parametrize(
+    ("when", "stored", "due"),
+    [
+        ("every 1h", "2028-06-01T12:30Z", "2027-06-01T13:00Z"),
+        ("every 1h", "2027-06-01T12:30Z", "2027-06-01T12:30Z"),
+        ("in 30m", "2028-06-01T12:30Z", "2027-06-01T12:30Z"),
+        ("0 3 * * *", "2028-06-02T03:00Z", "2027-06-02T03:00Z"),
+        ("0 3 * * *", "2027-06-03T03:00Z", "2027-06-02T03:00Z"),  # The clock was a day ahead.
+        ("5 12 * * *", "2027-06-02T12:05Z", "2027-06-02T12:05Z"),  # It was minutes ahead, and today's has run.
+        ("*/5 * * * *", "2027-06-01T14:00Z", "2027-06-01T12:05Z"),
+        ("2028-06-01 12:00", "2028-06-01T12:00Z", "2028-06-01T12:00Z"),
+        ("0 3 * * *", "2027-05-01T03:00Z", "2027-05-01T03:00Z"),  # A missed run stays due.
+    ],
+)
+def test_a_clock_that_is_set_back_neither_stops_a_schedule_nor_repeats_its_last_run(when, stored, due):
+    assert timetable.corrected(when, "UTC", at(stored), at("2027-06-01T12:00Z")) == at(due)
 
 
 @pytest.mark.parametrize(
