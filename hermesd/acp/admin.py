@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -54,7 +55,8 @@ async def _memory(directory: Directory, params: Json) -> Json:
 
 
 async def _reflect(directory: Directory, params: Json) -> Json:
-    return {"text": await learning_commands.on_reflect(await directory.wake(params["sessionId"]), params["peer"])}
+    reflect = partial(learning_commands.on_reflect, peer=params["peer"])
+    return {"text": await directory.learn_from(params["sessionId"], reflect)}
 
 
 async def _schedule(directory: Directory, params: Json) -> Json:

@@ -21,7 +21,7 @@ from hermesd.acp.updates import Abilities
 from hermesd.acp.wire import Json, Wire
 from hermesd.agent import commands
 from hermesd.agent.directory import Directory
-from hermesd.agent.session import Session
+from hermesd.agent.session import DELETED, Session
 from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer
@@ -167,7 +167,7 @@ class _Server:
         try:
             await session.attach(attachment, self._client.wire.pace if replay else None)
         except BaseException:
-            del self._attached[session.id]
+            self._attached.pop(session.id, None)
             raise
         asyncio.get_running_loop().call_later(_ANNOUNCE_AFTER_S, attachment.announce_commands)
         return settings
@@ -189,11 +189,13 @@ class _Server:
     async def _close(self, request: schema.CloseSessionRequest) -> Json:
         attachment = await self._attachment(request.session_id)
         session = attachment.session
-        # Another editor that is following the session keeps it going.
-        if session.audience.frontends == [attachment]:
-            await session.close()
-        session.detach(attachment)
-        self._attached.pop(session.id, None)
+        del self._attached[session.id]  # At once, so that a prompt right behind this request starts no turn.
+        try:
+            # Another editor that is following the session keeps it going.
+            if session.audience.frontends == [attachment]:
+                await self._directory.stop_work(session)
+        finally:
+            session.detach(attachment)
         return {}
 
     async def _delete(self, request: schema.DeleteSessionRequest) -> Json:
@@ -241,6 +243,8 @@ class _Server:
             async with self._opening:
                 pass
         attachment = self._attached.get(session)
+        if attachment and attachment.session.deleted:
+            raise NotFound(DELETED)
         if attachment is None or self._directory.live.get(session) is not attachment.session:
             raise NotFound(f"The session {session[:80]} is not open here. Load or resume it first, or start a new one.")
         return attachment

@@ -4,8 +4,9 @@ import asyncio
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
+from typing import Any
 from weakref import WeakValueDictionary
 
 from anyio import to_thread
@@ -14,9 +15,9 @@ from msgspec import structs
 from hermesd.agent.context import UNKNOWN_OUTCOME
 from hermesd.agent.history import History
 from hermesd.agent.services import Services
-from hermesd.agent.session import Session
-from hermesd.core.entries import CallEnded, CallView, Noted, ToolCall
-from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.agent.session import DELETED, Session
+from hermesd.core.entries import CallEnded, CallView, Noted, Noticed, ToolCall
+from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.frontend import Peer
 from hermesd.core.text import one_line
 from hermesd.providers.targets import lineup
@@ -66,6 +67,14 @@ class Directory:
             session.used_at = time.monotonic()
             return session
 
+    async def learn_from(self, session_id: str, work: Callable[[Session], Coroutine[Any, Any, str]]) -> str:
+        """Runs work outside any turn. The session stays live meanwhile, and deleting it stops the work."""
+        session = await self.wake(session_id)
+        await asyncio.wait([task := self.services.learner.start(session, work(session))])
+        if task.cancelled():
+            raise NotFound(DELETED)
+        return str(task.result())
+
     async def open(self, session_id: str, cwd: str, directories: Sequence[str] = ()) -> Session:
         cwd, extra = _folder(cwd), tuple(map(_folder, directories))
         async with self._lock(session_id):
@@ -83,10 +92,17 @@ class Directory:
                 await to_thread.run_sync(session.settle)
             return session
 
+    async def stop_work(self, session: Session) -> None:
+        """Ends a session's turn, commands and servers. An editor that opens it meanwhile waits for that."""
+        async with self._lock(session.id):
+            await session.close()
+
     async def delete(self, session_id: str) -> None:
         async with self._lock(session_id):
             await sessions.find(self.services.database, session_id)
             if session := self.live.pop(session_id, None):
+                session.deleted = True
+                session.audience.publish(Noticed(DELETED))
                 await session.close()
             await self.services.learner.stop(session_id)
             await sessions.delete(self.services.database, session_id)

@@ -41,11 +41,12 @@ class Learner:
     def holds(self, session: str) -> bool:
         return session in self._tasks.values()
 
-    def start(self, session: "Session", work: Coroutine[Any, Any, Any]) -> None:
+    def start(self, session: "Session", work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """It outlasts the editor, since `hermesd run` leaves as soon as its turn ends."""
         task = session.services.background.start(work)
         self._tasks[task] = session.id
         task.add_done_callback(self._tasks.pop)
+        return task
 
     async def stop(self, session: str) -> None:
         tasks = [task for task, owner in self._tasks.items() if owner == session]

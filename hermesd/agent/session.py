@@ -21,7 +21,7 @@ from hermesd.agent.history import History
 from hermesd.agent.services import Background, Services
 from hermesd.core.config import EFFORTS, MODES, Config, Effort, Mode
 from hermesd.core.entries import Answered, Configured, Entry, Noticed, Part, Planned, Prompted, Text
-from hermesd.core.errors import HermesError, InvalidInput, NoModel
+from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.events import (
     CommandsChanged,
     Event,
@@ -54,6 +54,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+DELETED = "This session has been deleted. Start a new one."
+
 
 class Session:
     def __init__(self, services: Services, info: SessionInfo, history: History, config: Config) -> None:
@@ -72,6 +74,7 @@ class Session:
         self.declined_servers: set[str] = set()
         self.visited_folders: set[Path] = set()
         self.used_at = time.monotonic()
+        self.deleted = False  # Once set, the running turn may finish, and nothing else is stored.
         self.asking = asyncio.Lock()  # The user gets one request at a time.
         self.steering: list[Sequence[Part]] | None = None  # messages for the running turn, while it takes any
 
@@ -95,6 +98,7 @@ class Session:
         self._committing = asyncio.Lock()
         self._turn: asyncio.Task[StopReason] | None = None
         self._scope = anyio.CancelScope()
+        self._cancels = 0
 
     @property
     def id(self) -> str:
@@ -127,6 +131,7 @@ class Session:
 
     async def _commit(self, entry: Entry, also: Sequence[Statement], skip: Frontend | None) -> None:
         async with self._committing:
+            self._check_exists()
             appending = sessions.appending(self.id, len(self.history.entries), [(time.time(), entry)])
             await self.services.database.write(appending, *also)
             self.history.append(entry)
@@ -166,8 +171,12 @@ class Session:
 
     async def run(self, frontend: Frontend, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
         """The session owns the turn: a caller that stops waiting does not stop it."""
+        cancels = self._cancels
         while self._turn and self._scope.cancel_called:
             await self.idle()
+        if self._cancels != cancels:  # A cancel is also meant for a prompt that was waiting for its turn.
+            return "cancelled"
+        self._check_exists()
         if self._turn:
             raise InvalidInput("This session is in the middle of a turn. Wait for it, or cancel it first.")
         self._scope, self.steering = anyio.CancelScope(), []
@@ -176,6 +185,7 @@ class Session:
         return await asyncio.shield(self._turn)
 
     def cancel(self) -> None:
+        self._cancels += 1
         if self._turn:
             self._scope.cancel()
 
@@ -267,9 +277,14 @@ class Session:
         self._lineup = None
 
     async def rename(self, title: str) -> None:
+        self._check_exists()  # Saving would bring it back.
         self.info = structs.replace(self.info, title=title)
         await self.services.database.write(sessions.saving(self.info))
         self.audience.publish(TitleChanged(title))
+
+    def _check_exists(self) -> None:
+        if self.deleted and not self._turn:
+            raise NotFound(DELETED)
 
     def _find_models(self, peer: Peer) -> Lineup:
         try:

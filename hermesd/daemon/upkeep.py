@@ -72,7 +72,9 @@ class Upkeep:
                 learner.waiting[name] = time.monotonic(), str(error)
                 continue
             peers = [f.peer for x in live.values() if x.project == session.project for f in x.audience.frontends]
-            learner.start(session, learner.reflect_if_due(session, peers[0] if peers else await login_peer()))
+            peer = peers[0] if peers else await login_peer()
+            if live.get(name) is session:
+                learner.start(session, learner.reflect_if_due(session, peer))
 
     async def _curate(self, config: Config) -> None:
         services, database = self._services, self._services.database
