@@ -1,8 +1,8 @@
 """Content blocks, to and from our own parts."""
 
+import asyncio
 import base64
-import binascii
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from acp import schema
@@ -10,21 +10,22 @@ from acp import schema
 from hermesd.acp.wire import Json
 from hermesd.core.entries import Diff, Image, Part, Resource, Text
 from hermesd.core.errors import InvalidInput
+from hermesd.core.pieces import LongString, sliced
 from hermesd.workspace.content import Content
 
 MAX_IMAGE_BYTES = 20 * 1024 * 1024
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-def parts_of(blocks: Sequence[Any]) -> list[Part]:
-    return [_part(block) for block in blocks]
+async def parts_of(blocks: Sequence[Any]) -> list[Part]:
+    return [await _part(block) for block in blocks]
 
 
-def _part(block: Any) -> Part:
+async def _part(block: Any) -> Part:
     if isinstance(block, schema.TextContentBlock):
         return Text(block.text)
     if isinstance(block, schema.ImageContentBlock):
-        return _image(block.mime_type, block.data)
+        return await _image(block.mime_type, block.data)
     if isinstance(block, schema.ResourceContentBlock):
         return Resource(block.uri)
     if not isinstance(block, schema.EmbeddedResourceContentBlock):
@@ -33,24 +34,38 @@ def _part(block: Any) -> Part:
     if isinstance(resource, schema.TextResourceContents):
         return Resource(resource.uri, resource.text)
     if resource.mime_type in _IMAGE_TYPES:
-        return _image(resource.mime_type, resource.blob)
-    return Resource(resource.uri, Content.decode(_decoded(resource.blob)).text)
+        return await _image(resource.mime_type, resource.blob)
+    data = b"".join([piece async for piece in _decoded(await _without_blanks(resource.blob))])
+    return Resource(resource.uri, Content.decode(data).text)
 
 
-def _image(media_type: str, data: str) -> Image:
+async def _image(media_type: str, data: str) -> Image:
     media_type = media_type.lower().replace("/jpg", "/jpeg")
     if media_type not in _IMAGE_TYPES:
         raise InvalidInput(f"Models cannot read {media_type}. Send a PNG, JPEG, GIF or WebP image.")
-    decoded = _decoded(data.rpartition(",")[2])
-    if not 0 < len(decoded) <= MAX_IMAGE_BYTES:
+    data = await _without_blanks(data.rpartition(",")[2])
+    if not 0 < sum([len(piece) async for piece in _decoded(data)]) <= MAX_IMAGE_BYTES:
         raise InvalidInput(f"An image must not be empty, or over {MAX_IMAGE_BYTES // 2**20} MiB.")
-    return Image(media_type, base64.b64encode(decoded).decode())
+    return Image(media_type, data)
 
 
-def _decoded(data: str) -> bytes:
+async def _without_blanks(data: str) -> str:
+    kept = []
+    for piece in sliced(data):
+        kept.append("".join(piece.split()))
+        await asyncio.sleep(0)
+    return data if sum(map(len, kept)) == len(data) else "".join(kept)
+
+
+async def _decoded(data: str) -> AsyncIterator[bytes]:
+    """Decodes a piece at a time. A thread would not help, since decoding holds the GIL."""
     try:
-        return base64.b64decode("".join(data.split()), validate=True)
-    except (binascii.Error, ValueError):
+        if "=" in data and data.index("=") < len(data) - 2:
+            raise ValueError
+        for piece in sliced(data):
+            yield base64.b64decode(piece, validate=True)
+            await asyncio.sleep(0)
+    except ValueError:
         raise InvalidInput("An attachment's data is not valid base64.") from None
 
 
@@ -58,7 +73,7 @@ def block_of(part: Part) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
-        return {"type": "image", "mimeType": part.media_type, "data": part.data}
+        return {"type": "image", "mimeType": part.media_type, "data": LongString(part.data)}
     if part.text is None:
         return {"type": "resource_link", "uri": part.uri, "name": part.uri.rpartition("/")[2]}
     return {"type": "resource", "resource": {"uri": part.uri, "text": part.text}}

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -23,6 +23,7 @@ from hermesd.agent import commands
 from hermesd.agent.directory import Directory
 from hermesd.agent.session import DELETED, Session
 from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.entries import Part
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer
 from hermesd.store import sessions
@@ -46,6 +47,7 @@ class _Server:
         self._client = Client(peer, wire, Connection(self._handle, wire, listening=False))
         self._attached: dict[str, Attachment] = {}
         self._opening = asyncio.Lock()
+        self._reading = asyncio.Lock()  # Held while a message's images are checked, so that nothing overtakes it.
         self._closing = False
         self._methods: dict[str, tuple[type[pydantic.BaseModel], Callable[[Any], Awaitable[Json]]]] = {
             "initialize": (schema.InitializeRequest, self._initialize),
@@ -187,7 +189,7 @@ class _Server:
         return {"sessions": rows, **({"nextCursor": cursor} if cursor else {})}
 
     async def _close(self, request: schema.CloseSessionRequest) -> Json:
-        attachment = await self._attachment(request.session_id)
+        attachment, _ = await self._in_order(request.session_id)
         session = attachment.session
         del self._attached[session.id]  # At once, so that a prompt right behind this request starts no turn.
         try:
@@ -204,12 +206,12 @@ class _Server:
         return {}
 
     async def _prompt(self, request: schema.PromptRequest) -> Json:
-        attachment = await self._attachment(request.session_id)
+        attachment, parts = await self._in_order(request.session_id, request.prompt)
         if not attachment.prompted:
             attachment.prompted = True
             attachment.announce_commands()
         try:
-            return {"stopReason": await commands.submit(attachment.session, attachment, parts_of(request.prompt))}
+            return {"stopReason": await commands.submit(attachment.session, attachment, parts)}
         except asyncio.CancelledError:
             if not self._closing:  # A disconnect only detaches; this is $/cancel_request.
                 attachment.session.cancel()
@@ -217,11 +219,13 @@ class _Server:
             raise
 
     async def _steer(self, request: schema.PromptRequest) -> Json:
-        return {"queued": (await self._attachment(request.session_id)).session.steer(parts_of(request.prompt))}
+        attachment, parts = await self._in_order(request.session_id, request.prompt)
+        return {"queued": attachment.session.steer(parts)}
 
     async def _cancel(self, request: schema.CancelNotification) -> Json:
         with contextlib.suppress(NotFound):
-            (await self._attachment(request.session_id)).session.cancel()
+            attachment, _ = await self._in_order(request.session_id)
+            attachment.session.cancel()
         return {}
 
     async def _set_mode(self, request: schema.SetSessionModeRequest) -> Json:
@@ -233,6 +237,11 @@ class _Server:
         attachment = await self._attachment(request.session_id)
         await attachment.session.configure(attachment.peer, request.config_id, request.value)
         return {"configOptions": attachment.config_options()}
+
+    async def _in_order(self, session: str, blocks: Sequence[Any] = ()) -> tuple[Attachment, list[Part]]:
+        async with self._reading:
+            parts = await parts_of(blocks)
+        return await self._attachment(session), parts
 
     async def _attachment(self, session: str) -> Attachment:
         # A script may send a prompt right behind the request that opens its session.

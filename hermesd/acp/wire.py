@@ -1,14 +1,19 @@
 """One connection's lines of JSON: bounded both ways, and tolerant of anything that a client may send."""
 
 import asyncio
+import contextlib
+import io
 import json
 import logging
 import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
-import msgspec
 from anyio import to_thread
 
+from hermesd.core.pieces import EncodedJson
 from hermesd.core.text import parse_json, scrub
 from hermesd.relay.handshake import GOODBYE, MAX_BACKLOG_BYTES, MAX_MESSAGE_BYTES
 
@@ -34,7 +39,11 @@ class Wire:
         self.can_answer = True  # False once the client's input has ended
         self._reader = reader
         self._writer = writer
+        self._unread = io.BytesIO()
         self._waiting: list[Json] = []
+        self._outbox: deque[Iterator[bytes]] = deque()  # a message with an image, and all that came after it
+        self._outbox_bytes = 0  # not counting images, which the session holds anyway
+        self._pouring: asyncio.Task[None] | None = None
         self._chunk: tuple[str, Json, list[str]] | None = None  # the last waiting message, if more text can join it
         self._held: asyncio.TimerHandle | None = None  # the flush that a chunk waits for
         self._next_chunk_at = 0.0
@@ -71,6 +80,8 @@ class Wire:
         """Wait until the client has read most of what it was sent."""
         if len(self._waiting) >= _BATCH_MESSAGES or self._writer.transport.get_write_buffer_size():
             await asyncio.sleep(0)
+        if self._outbox and self._pouring:
+            await asyncio.wait([self._pouring])
         await self._writer.drain()
 
     def give_up(self) -> None:
@@ -105,8 +116,10 @@ class Wire:
 
     async def close(self) -> None:
         self._flush()
-        if not self.can_answer and not self._writer.is_closing():
-            self._writer.write(GOODBYE)
+        if self._pouring:
+            self._pouring.cancel()
+        if not self._writer.is_closing():
+            self._writer.write(b"".join([*chain(*self._outbox), b"" if self.can_answer else GOODBYE]))
         self._writer.close()
 
     def _seal(self) -> None:
@@ -125,30 +138,53 @@ class Wire:
         self._release()
         self._seal()
         waiting, self._waiting = self._waiting, []
-        if self._writer.transport.get_write_buffer_size() > MAX_BACKLOG_BYTES:
+        if self._writer.transport.get_write_buffer_size() + self._outbox_bytes > MAX_BACKLOG_BYTES:
             logger.warning("Dropping a client that has stopped reading")
             self._writer.transport.abort()
         if waiting and not self._writer.is_closing():
-            self._writer.write(b"".join(map(_encode, waiting)))
+            self._write([_encode(message) for message in waiting])
         if self._writer.is_closing():
             self._finished.set()
 
-    async def _line(self) -> bytes | None:
-        head, tail = b"", b""
-        while True:
-            try:
-                line = await self._reader.readuntil(b"\n")
-            except asyncio.LimitOverrunError as error:
-                skipped = await self._reader.readexactly(error.consumed)
-                head, tail = head or skipped[:_EDGE_BYTES], (tail + skipped[-_EDGE_BYTES:])[-_EDGE_BYTES:]
+    def _write(self, messages: list[EncodedJson]) -> None:
+        if not self._outbox and not any(message.left_out for message in messages):
+            self._writer.write(b"".join(message.data + b"\n" for message in messages))
+            return
+        if not self._outbox:
+            self._pouring = asyncio.create_task(self._pour())
+        self._outbox += (chain(message.pieces(), [b"\n"]) for message in messages)
+        self._outbox_bytes += sum(len(message.data) for message in messages)
+
+    async def _pour(self) -> None:
+        """Writes the outbox a piece to a pass of the loop, and no faster than the client reads."""
+        with contextlib.suppress(OSError):
+            while self._outbox:
+                for piece in self._outbox[0]:
+                    self._writer.write(piece)
+                    await self._writer.drain()
+                    await asyncio.sleep(0)
+                self._outbox.popleft()
+        self._outbox.clear()
+        self._outbox_bytes = 0
+
+    async def _line(self) -> bytes | bytearray | None:
+        """Gathers it in pieces, since the stream reader would copy a long line twice in one go."""
+        line, oversized = bytearray(), False
+        while not line.endswith(b"\n"):
+            if piece := self._unread.readline():
+                line += piece
+                if oversized := oversized or len(line) > MAX_MESSAGE_BYTES + 1:
+                    del line[_EDGE_BYTES:-_EDGE_BYTES]
                 continue
-            except asyncio.IncompleteReadError as error:
-                line = error.partial
+            try:
+                self._unread = io.BytesIO(data := await self._reader.read(_INLINE_PARSE_BYTES))
             except OSError:
                 return None
-            return _Oversized(head + tail + line[-_EDGE_BYTES:]) if head else line or None
+            if not data:
+                break
+        return _Oversized(line) if oversized else line or None
 
-    async def _decode(self, line: bytes) -> Json | None:
+    async def _decode(self, line: bytes | bytearray) -> Json | None:
         if isinstance(line, _Oversized):
             return self._refuse(-32600, f"The message is over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB.", line)
         if line.isspace():
@@ -169,7 +205,7 @@ class Wire:
             return message if isinstance(message.get("error", {}), dict) else {**message, "error": {}}
         return self._refuse(-32600, "A request needs a method, and an id that is a string or an integer.", line)
 
-    def _refuse(self, code: int, reason: str, line: bytes) -> Json | None:
+    def _refuse(self, code: int, reason: str, line: bytes | bytearray) -> Json | None:
         """Uses the message's own id where that can be made out, so that neither side waits for ever."""
         found = _LEADING_ID.match(line) or _TRAILING_ID.search(line[-_EDGE_BYTES:])
         error = {
@@ -187,8 +223,8 @@ def _update(session: str, update: Json) -> Json:
     return {"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": session, "update": update}}
 
 
-def _encode(message: Json) -> bytes:
+def _encode(message: Json) -> EncodedJson:
     try:
-        return msgspec.json.encode(message) + b"\n"
+        return EncodedJson(message)
     except UnicodeEncodeError:  # A file name that is not Unicode, say.
-        return scrub(json.dumps(message, ensure_ascii=False, separators=(",", ":"))).encode() + b"\n"
+        return EncodedJson(json.loads(scrub(json.dumps(message, ensure_ascii=False, default=str))))

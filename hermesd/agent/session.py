@@ -38,7 +38,7 @@ from hermesd.knowledge.memory import Memory
 from hermesd.knowledge.skills import Found, Root, Skill
 from hermesd.providers.targets import Lineup, lineup, target_named
 from hermesd.settings import load_config
-from hermesd.store import sessions
+from hermesd.store import images, sessions
 from hermesd.store.database import Statement
 from hermesd.store.grants import Grant
 from hermesd.store.sessions import SessionInfo
@@ -132,8 +132,9 @@ class Session:
     async def _commit(self, entry: Entry, also: Sequence[Statement], skip: Frontend | None) -> None:
         async with self._committing:
             self._check_exists()
-            appending = sessions.appending(self.id, len(self.history.entries), [(time.time(), entry)])
-            await self.services.database.write(appending, *also)
+            database, position = self.services.database, len(self.history.entries)
+            stored = await images.save(database, self.id, position, entry)
+            await database.write(sessions.appending(self.id, position, [(time.time(), stored)]), *also)
             self.history.append(entry)
             self.audience.publish(entry, skip)
 

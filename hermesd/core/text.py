@@ -16,7 +16,7 @@ def scrub(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def parse_json(data: bytes | str) -> Any:
+def parse_json(data: bytes | bytearray | str) -> Any:
     """Decode JSON as JavaScript writes it, lone surrogates included. Raises ValueError."""
     try:
         try:

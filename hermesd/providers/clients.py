@@ -14,6 +14,7 @@ import msgspec
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
+from hermesd.core.pieces import EncodedJson
 from hermesd.core.text import parse_json
 from hermesd.providers import chat_events
 from hermesd.providers.exchange import Json, ProviderError, Stalled, failure
@@ -47,8 +48,7 @@ class Clients:
     async def events(self, target: Target, key: str, path: str, body: Json) -> AsyncIterator[AsyncIterator[Json]]:
         """Post a body and stream its events as plain dicts, which costs a third of what typed ones do."""
         sdk, client = await self.load(target, key)
-        # Bedrock's client moves fields of the body into the URL.
-        payload = {"body": body} if target.provider.api == "bedrock" else {"content": msgspec.json.encode(body)}
+        payload = await _payload(target, body)
         with _translated(sdk, target, key):
             with _signing(sdk, target):
                 kind = sdk.AsyncStream[object]
@@ -111,6 +111,23 @@ class Clients:
                 base_url = provider.base_url.removesuffix("/v1")
                 return anthropic, anthropic.AsyncAnthropic(api_key=key or "none", base_url=base_url, **shared)
             return anthropic, _bedrock(target, key, shared)
+
+
+class _Upload(EncodedJson):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for piece in self.pieces():
+            yield piece
+            await asyncio.sleep(0)
+
+
+async def _payload(target: Target, body: Json) -> Json:
+    """The SDK's arguments for a body. One with images goes in pieces, so that other sessions do not wait for it."""
+    if target.provider.api == "bedrock":  # Its client moves fields of the body into the URL, and signs the rest.
+        return {"body": msgspec.to_builtins(body, enc_hook=str)}
+    if not (upload := _Upload(body)).left_out:
+        return {"content": upload.data}
+    length = sum([len(piece) async for piece in upload])  # Many servers refuse a chunked request.
+    return {"content": upload, "options": {"headers": {"Content-Length": str(length)}}}
 
 
 async def _whole(body: bytes) -> AsyncIterator[Json]:

@@ -11,6 +11,7 @@ from hermesd.core.config import Effort
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Resource, Text, ToolCall
 from hermesd.core.errors import HermesError
 from hermesd.core.events import TextStreamed
+from hermesd.core.pieces import LongString
 from hermesd.core.text import parse_json, scrub
 from hermesd.providers.targets import Target
 
@@ -125,8 +126,8 @@ def content_blocks(parts: Sequence[Part], text_type: str, image: Callable[[Image
     return [block for block in blocks if block.get("text", "image").strip()]
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.data}"
+def data_url(image: Image) -> LongString:
+    return LongString(f"data:{image.media_type};base64,", image.data)
 
 
 def sendable(call: ToolCall) -> str:

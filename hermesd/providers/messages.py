@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hermesd.core.config import Effort, Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
 from hermesd.core.events import TextStreamed
+from hermesd.core.pieces import LongString
 from hermesd.core.text import scrub
 from hermesd.providers import exchange, text_calls
 from hermesd.providers.clients import Clients
@@ -152,6 +153,7 @@ def _messages(target: Target, history: Sequence[Message]) -> list[Json]:
 
 def _blocks(parts: Sequence[Part]) -> list[Json]:
     def image(part: Image) -> Json:
-        return {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.data}}
+        source = {"type": "base64", "media_type": part.media_type, "data": LongString(part.data)}
+        return {"type": "image", "source": source}
 
     return exchange.content_blocks(parts, "text", image)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from hermesd.core.entries import Entry, Unreadable
 from hermesd.core.errors import InvalidInput, NotFound
+from hermesd.store import images
 from hermesd.store.database import Database, Statement
 
 logger = logging.getLogger(__name__)
@@ -74,10 +75,11 @@ async def read_log(database: Database, session: str, start: int = 0) -> AsyncIte
     while rows := await database.read(sql, session, start, _PAGE_ENTRIES):
         for position, at, body in rows:
             try:
-                yield at, _decoder.decode(body)
+                entry = _decoder.decode(body)
             except msgspec.DecodeError as error:
                 logger.warning("Entry %d of session %s is unreadable: %s", position, session, error)
-                yield at, Unreadable()
+                entry = Unreadable()
+            yield at, await images.load(database, session, position, entry)
         start = rows[-1][0] + 1
 
 
@@ -90,10 +92,12 @@ async def copy(database: Database, source: str, target: SessionInfo) -> None:
     entries = "INSERT INTO entries (session, position, at, body) SELECT ?, position, at, body FROM entries"
     blobs = "INSERT INTO blobs SELECT ?, digest, compressed FROM blobs"
     copies = [(f"{sql} WHERE session = ?", [(target.id, source)]) for sql in (entries, blobs)]
+    await images.copy(database, source, target.id)
     await database.write(saving(target), *copies)
 
 
 async def delete(database: Database, session: str) -> None:
+    await images.delete(database, session)
     await database.write(("DELETE FROM sessions WHERE id = ?", [(session,)]))
     await database.flush()  # Until then the write-ahead log still holds the text.
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("scale", "history", "leaks", "ruff_check", "kills")
+NAMES = ("scale", "images", "history", "leaks", "ruff_check", "kills")
 
 
 def main(names):
