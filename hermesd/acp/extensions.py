@@ -30,6 +30,12 @@ class Hunk(Shape, frozen=True):
     new_text: str
 
 
+class CallMeta(Shape, frozen=True):
+    """`_meta.hermesd` of a tool call."""
+
+    plan: Annotated[bool, Meta(description="The call only reads or sets the plan, which has its own update")] = False
+
+
 class PermissionMeta(Shape, frozen=True):
     """`_meta.hermesd` in a `session/request_permission` request."""
 

@@ -6,6 +6,7 @@ import re
 from msgspec import Struct
 
 from hermesd.acp.content import block_of, call_content
+from hermesd.acp.extensions import CallMeta
 from hermesd.acp.wire import Json, Wire
 from hermesd.core.entries import CallEnded, CallView, Commanded, Noticed, Planned, Prompted, Text
 from hermesd.core.events import (
@@ -41,6 +42,8 @@ def call_fields(call_id: str, view: CallView) -> Json:
         fields["locations"] = [{"path": x.path, **({"line": x.line} if x.line else {})} for x in view.locations]
     if view.command:
         fields["rawInput"] = {"command": view.command}
+    if view.plan:
+        fields["_meta"] = {"hermesd": CallMeta(plan=True)}
     return fields
 
 

@@ -68,6 +68,7 @@ class CallView(Record, frozen=True):
     kind: CallKind = "other"
     locations: tuple[Location, ...] = ()
     command: str | None = None  # the whole of it, where the call runs one
+    plan: bool = False  # the call only reads or sets the task list, which clients show apart
 
 
 class Todo(Record, frozen=True):

@@ -28,7 +28,7 @@ class TodoTool(Tool, frozen=True):
     merge: bool = False
 
     def view(self, cwd: Path) -> CallView:
-        return CallView("Read the plan" if self.todos is None else "Update the plan", "think")
+        return CallView("Read the plan" if self.todos is None else "Update the plan", "think", plan=True)
 
     async def effect(self, host: Host) -> Effect:
         return Reads()

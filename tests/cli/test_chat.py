@@ -77,6 +77,19 @@ def test_escape_sequences_stay_text(hermesd, model, project, terminal):
     assert not re.search(rb"\x1b[^\[]|\x1b\[2J|[\x07\x0c]|\xc2\x9b", chat.raw)
 
 
+def test_only_the_plans_own_call_gives_way_to_the_plan(fresh, model, terminal):
+    model.script(
+        call("todo", todos=[{"id": 1, "content": "Look first"}]),
+        call("memory", action="add", content="The plan is in ROADMAP.md"),
+        call("delegate_task", goal="Write an explanation"),
+        "Explained",
+        "Finished",
+    )
+    chat = terminal(fresh, "chat", "--mode", "auto").expect(READY).enter("Go")
+    chat.expect("○ Look first", "✓ Remember: The plan is in", "✓ Delegate: Write an explanation", "Finished")
+    assert "✓ Update the plan" not in chat.text
+
+
 def test_an_error_leaves_the_chat_usable(hermesd, model, terminal):
     model.script(Raw(400, "bad tools"), "Better")
     terminal(hermesd, "chat").expect(READY).enter("Go").expect("bad tools").enter("Again").expect("Better")

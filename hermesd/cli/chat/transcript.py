@@ -117,7 +117,8 @@ class Transcript:
     def _end_call(self, call: Json) -> None:
         paint, failed = self._painter, call["status"] == "failed"
         approval = self._approvals.pop(call["toolCallId"], None)
-        if (approval and approval.advisory) or (call["kind"] == "think" and not failed and "plan" in call["title"]):
+        is_plan = call.get("_meta", {}).get("hermesd", {}).get("plan")
+        if (approval and approval.advisory) or (is_plan and not failed):
             return  # The answer, or the plan itself, has said it all.
         lines = paint.text(("✗ ", "error") if failed else ("✓ ", "ok"), (call["title"], "none"))
         if (failed or call["kind"] == "execute") and not (approval and approval.refused):
