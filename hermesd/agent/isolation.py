@@ -11,7 +11,7 @@ from hermesd.core.entries import CallView, Isolated, Noted
 from hermesd.core.errors import HermesError, InvalidInput, TurnFailed
 from hermesd.policy.gate import Edits, Effect
 from hermesd.tools.tool import Call, Host, Tool, shown
-from hermesd.workspace import diffing, worktrees
+from hermesd.workspace import merging, worktrees
 from hermesd.workspace.proposal import Change, Proposal, rebase
 from hermesd.workspace.worktrees import Worktree
 
@@ -120,7 +120,7 @@ async def _unmerged(host: Host, worktree: Worktree) -> tuple[list[Change], list[
             if (result and result.data) != (view.content and view.content.data):
                 await host.files.check_editable(view)
                 changes.append(Change(view.path, view.real, view.content, result, change.mode))
-        except diffing.Conflict:
+        except merging.Conflict:
             stuck.append(f"{shown(host.cwd, change.path)} (changed in the same place on both sides)")
         except HermesError as error:
             stuck.append(f"{shown(host.cwd, change.path)} ({error})")

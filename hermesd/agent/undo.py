@@ -18,7 +18,7 @@ from hermesd.core.frontend import Permission
 from hermesd.core.text import clip, fenced, one_line
 from hermesd.store import edits
 from hermesd.tools.tool import shown
-from hermesd.workspace import diffing
+from hermesd.workspace import diffing, merging
 from hermesd.workspace.content import Content
 from hermesd.workspace.proposal import Change, Proposal, describe_change, logged_diffs, rebase
 
@@ -156,7 +156,7 @@ async def _reversal(turn: Turn, files: Sequence[FileEdit], *, lenient: bool) -> 
         before, after = [None if data is None else await to_thread.run_sync(Content.decode, data) for data in sides]
         try:
             earlier = await to_thread.run_sync(rebase, after, before, change.result)
-        except diffing.Conflict:
+        except merging.Conflict:
             if not lenient:
                 since = fenced(clip(await to_thread.run_sync(describe_change, after, change.result), 4000), "diff")
                 raise HermesError(

@@ -18,7 +18,7 @@ from hermesd.core.suspicion import SECRET, suspicion
 from hermesd.execution import git
 from hermesd.knowledge import skills
 from hermesd.knowledge.skills import Root, Skill
-from hermesd.workspace import diffing, disk
+from hermesd.workspace import disk, merging
 from hermesd.workspace.content import Content
 
 MAX_FILES = 500
@@ -186,7 +186,7 @@ def merged(base: Files, ours: Files, theirs: Files) -> tuple[Files, list[str]]:
         elif mine not in (old, new):
             try:
                 new = _merged_file(old, mine, new)
-            except (diffing.Conflict, UnicodeError):
+            except (merging.Conflict, UnicodeError):
                 conflicts.append(name)
         if new:
             result[name] = new
@@ -195,8 +195,8 @@ def merged(base: Files, ours: Files, theirs: Files) -> tuple[Files, list[str]]:
 
 def _merged_file(old: File | None, mine: File | None, new: File | None) -> File:
     if not (old and mine and new):
-        raise diffing.Conflict
-    text = diffing.merge(old.data.decode(), new.data.decode(), mine.data.decode())
+        raise merging.Conflict
+    text = merging.merge(old.data.decode(), new.data.decode(), mine.data.decode())
     return File(text.encode(), mine.executable if new.executable == old.executable else new.executable)
 
 

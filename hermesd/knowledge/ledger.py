@@ -14,7 +14,7 @@ from hermesd.knowledge import notes, plugged
 from hermesd.store import learned
 from hermesd.store.database import Database
 from hermesd.store.learned import Edit, Lesson, State
-from hermesd.workspace import diffing, disk
+from hermesd.workspace import diffing, disk, merging
 from hermesd.workspace.content import Content
 from hermesd.workspace.proposal import rebase
 
@@ -119,7 +119,7 @@ def _change_files(edits: list[Edit]) -> None:
         )
         try:
             writes.append((real, rebase(before, after, now)))
-        except diffing.Conflict:
+        except merging.Conflict:
             raise HermesError(f"{edit.path} has changed in the same place since. Edit the file instead.") from None
     for real, content in writes:
         disk.write(real, content.data if content else None)

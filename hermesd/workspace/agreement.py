@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hermesd.core.errors import HermesError
-from hermesd.workspace import diffing
+from hermesd.workspace import diffing, merging
 from hermesd.workspace.content import Content
 from hermesd.workspace.lines import to_lf
 
@@ -42,8 +42,8 @@ def reconcile(
     if same(text, agreed, encoding):
         return saved, agreed, None
     try:
-        text = diffing.merge(agreed, text, on_disk)
-    except diffing.Conflict:
+        text = merging.merge(agreed, text, on_disk)
+    except merging.Conflict:
         clash = (
             f"{path} has changed both on disk and, unsaved, in the editor, in the same place. "
             "Ask the user to save or reload it."

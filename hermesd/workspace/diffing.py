@@ -1,4 +1,4 @@
-"""Line differences: finding them, showing them, and merging two sets of them."""
+"""Line differences: finding them, applying them and showing them."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,10 +24,6 @@ class Splice(NamedTuple):
     start: int
     stop: int
     lines: tuple[str, ...]
-
-
-class Conflict(Exception):
-    """Both sides changed the same place."""
 
 
 def splices(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
@@ -93,21 +89,27 @@ def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
     for places, lines in ((in_old, old), (in_new, new)):
         for number, line in enumerate(lines):
             places[line] = -1 if line in places else number
-    ends: list[int] = []  # for each length of run, the earliest new line that ends one
-    before = [-1] * len(new)
-    for line, i in in_old.items():
-        if i >= 0 and (j := in_new.get(line, -1)) >= 0:
-            length = bisect_left(ends, j)
-            before[j] = ends[length - 1] if length else -1
-            ends[length : length + 1] = [j]
+    pairs = [(i, j) for line, i in in_old.items() if i >= 0 and (j := in_new.get(line, -1)) >= 0]
     cuts: list[tuple[int, int]] = []
-    j = ends[-1] if ends else -1
-    while j >= 0:
-        i = in_old[new[j]]
-        if not cuts or max(cuts[-1][0] - i, cuts[-1][1] - j) >= _PIECE_LINES:
+    for i, j in (pairs[n] for n in longest_rising([j for _, j in pairs])):
+        if not cuts or max(i - cuts[-1][0], j - cuts[-1][1]) >= _PIECE_LINES:
             cuts.append((i, j))
-        j = before[j]
-    return cuts[::-1]
+    return cuts
+
+
+def longest_rising(numbers: Sequence[int]) -> list[int]:
+    """The indexes of a longest subsequence of the numbers that only rises."""
+    ends: list[int] = []  # for each length, the index of the smallest number that ends such a subsequence
+    before: list[int] = []
+    for index, number in enumerate(numbers):
+        rises = not ends or numbers[ends[-1]] < number
+        length = len(ends) if rises else bisect_left(ends, number, key=numbers.__getitem__)
+        before.append(ends[length - 1] if length else -1)
+        ends[length : length + 1] = [index]
+    found = ends[-1:]
+    while found and before[found[-1]] >= 0:
+        found.append(before[found[-1]])
+    return found[::-1]
 
 
 def apply(old: Sequence[str], changes: Iterable[Splice]) -> list[str]:
@@ -118,34 +120,6 @@ def apply(old: Sequence[str], changes: Iterable[Splice]) -> list[str]:
         result += lines
         position = stop
     return [*result, *old[position:]]
-
-
-def merge(base: str, ours: str, theirs: str) -> str:
-    """Both sides' changes to the base. Raises Conflict rather than choose between them."""
-    if theirs in (base, ours):
-        return ours
-    if ours == base:
-        return theirs
-    # An editor may have converted every line ending, which is no reason to refuse.
-    if "\r" in base or "\r" in ours or "\r" in theirs:
-        try:
-            return _merge(base, ours, theirs)
-        except Conflict:
-            return with_endings_of(theirs, _merge(to_lf(base), to_lf(ours), to_lf(theirs)))
-    return _merge(base, ours, theirs)
-
-
-def _merge(base: str, ours: str, theirs: str) -> str:
-    lines = split(base)
-    changes = sorted({*splices(lines, split(ours)), *splices(lines, split(theirs))})
-    for first, second in pairwise(changes):
-        if second.start < first.stop or (first.start, first.stop) == (second.start, second.stop):
-            raise Conflict
-    merged = apply(lines, changes)
-    text = "".join(merged)
-    if split(text) != merged:
-        raise Conflict  # One side removed the last line's ending, and the other added a line after it.
-    return text
 
 
 def with_endings_of(original: str, text: str, default: str | None = None) -> str:

@@ -15,7 +15,7 @@ from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, fenced
 from hermesd.store import edits
 from hermesd.store.database import Database, Statement
-from hermesd.workspace import diffing, disk
+from hermesd.workspace import disk, merging
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.files import Files, View
 from hermesd.workspace.offload import offload
@@ -81,7 +81,7 @@ class Lander(Struct, frozen=True):
         if view.content != step.base:
             try:
                 content = await to_thread.run_sync(rebase, step.base, step.result, view.content)
-            except diffing.Conflict:
+            except merging.Conflict:
                 changed = clip(await to_thread.run_sync(describe_change, step.base, view.content), 4000)
                 raise HermesError(
                     f"{step.path} was changed in the same place meanwhile, and that change stands."
@@ -142,7 +142,7 @@ class Lander(Struct, frozen=True):
                 earlier = await to_thread.run_sync(rebase, content, before.content, now.content)
                 if earlier != now.content:
                     await self.files.write(now, earlier, before.mode)
-            except (HermesError, OSError, diffing.Conflict) as error:
+            except (HermesError, OSError, merging.Conflict) as error:
                 logger.warning("Could not roll back %s: %s", before.path, type(error).__name__)
                 stuck.append(str(before.path))
         for folder in sorted(new_folders, reverse=True):

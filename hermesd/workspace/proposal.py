@@ -11,7 +11,7 @@ from hermesd.core.entries import Diff
 from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Hunk
 from hermesd.core.text import clip
-from hermesd.workspace import diffing
+from hermesd.workspace import diffing, merging
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.diffing import Splice
 from hermesd.workspace.lines import join, split, to_lf
@@ -156,12 +156,12 @@ def _shown(content: Content) -> str:
 
 
 def rebase(base: Content | None, result: Content | None, now: Content | None) -> Content | None:
-    """Carry a change over to a file that has moved on. Raises diffing.Conflict."""
+    """Carry a change over to a file that has moved on. Raises merging.Conflict."""
     if now in (base, result):
         return result
     if not (base and result and now) or base.text is None or result.text is None or now.text is None:
-        raise diffing.Conflict
-    return now.with_text(diffing.merge(base.text, result.text, now.text))
+        raise merging.Conflict
+    return now.with_text(merging.merge(base.text, result.text, now.text))
 
 
 def holds(now: Content | None, base: Content | None, result: Content | None) -> bool | None:
@@ -170,7 +170,7 @@ def holds(now: Content | None, base: Content | None, result: Content | None) -> 
         if rebase(base, result, now) == now:
             return True
         return False if rebase(result, base, now) == now else None
-    except (diffing.Conflict, HermesError):
+    except (merging.Conflict, HermesError):
         return None
 
 

@@ -12,7 +12,7 @@ from hermesd.core.entries import Edited, Entry, FileEdit, Noticed
 from hermesd.core.errors import HermesError
 from hermesd.store import edits, sessions
 from hermesd.store.database import Database
-from hermesd.workspace import diffing, disk
+from hermesd.workspace import disk, merging
 from hermesd.workspace.content import Content
 from hermesd.workspace.proposal import holds, rebase
 
@@ -53,7 +53,7 @@ class _File:
     def roll_back(self) -> None:
         try:
             earlier = self._before if self.torn else rebase(self._after, self._before, self._now)
-        except diffing.Conflict:
+        except merging.Conflict:
             self.edited = None
             return
         disk.write_over(self._real, earlier.data if earlier else None, self._status, self.edit.mode)

@@ -7,7 +7,7 @@ from pathlib import Path
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, fenced
 from hermesd.store.edits import digest
-from hermesd.workspace import diffing
+from hermesd.workspace import diffing, merging
 from hermesd.workspace.lines import split, to_lf
 from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.proposal import Change
@@ -57,8 +57,8 @@ class Seen:
         if not name or change.base is None or name == digest(base.encode()):
             return self.note(change.real, result)
         try:
-            return self.note(change.real, diffing.merge(base, result, self._texts[name]))
-        except (KeyError, diffing.Conflict):
+            return self.note(change.real, merging.merge(base, result, self._texts[name]))
+        except (KeyError, merging.Conflict):
             return {}
 
     def overwrite(self, real: Path, now: str, wanted: str) -> str:
@@ -71,9 +71,9 @@ class Seen:
             raise HermesError(f"{real} has changed since you read it. Read it again, and keep those changes.")
         try:
             # An overwrite that would merely be merged away is meant to take back the very change it has not seen.
-            if (merged := diffing.merge(earlier, wanted, now)) != now or wanted == now:
+            if (merged := merging.merge(earlier, wanted, now)) != now or wanted == now:
                 return merged
-        except diffing.Conflict:
+        except merging.Conflict:
             pass
         raise Mismatch(
             f"{real} has changed since you read it, and this would undo that. Read it again, and keep this change:\n"

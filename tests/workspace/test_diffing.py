@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermesd.workspace import diffing
+from hermesd.workspace import diffing, merging
 from hermesd.workspace.lines import split, to_lf
 from tests.support.installation import git
 from tests.workspace.texts import ENDINGS, texts
@@ -30,8 +30,8 @@ def test_splices_turn_one_text_into_the_other(old, new):
 def test_a_merge_never_loses_the_users_text(base, ours, theirs):
     mine, yours = changed(split(base), ours, "agent"), changed(split(base), theirs, "user")
     try:
-        merged = diffing.merge(base, mine, yours)
-    except diffing.Conflict:
+        merged = merging.merge(base, mine, yours)
+    except merging.Conflict:
         return
     for side, who in ((yours, "user"), (mine, "agent")):
         assert [x for x in split(to_lf(merged)) if who in x] == [x for x in split(to_lf(side)) if who in x]
@@ -42,8 +42,8 @@ def test_a_merge_drops_just_the_lines_that_one_side_dropped(size, ours, theirs, 
     base = [f"line {n}{end}" for n in range(size)]
     mine, yours = changed(base, ours, "agent", end), changed(base, theirs, "user", end)
     try:
-        merged = diffing.merge("".join(base), mine, yours)
-    except diffing.Conflict:
+        merged = merging.merge("".join(base), mine, yours)
+    except merging.Conflict:
         return
     a, b = set(split(mine)), set(split(yours))
     assert Counter(split(merged)) == Counter((a & b) | ((a | b) - set(base)))
@@ -54,17 +54,17 @@ def test_changes_far_apart_always_merge(ours, theirs):
     top, bottom = [f"top {n}\n" for n in range(13)], [f"bottom {n}\n" for n in range(13)]
     mine, yours, wall = changed(top, ours, "agent"), changed(bottom, theirs, "user"), "wall\n"
     top, bottom = "".join(top), "".join(bottom)
-    assert diffing.merge(top + wall + bottom, mine + wall + bottom, top + wall + yours) == mine + wall + yours
+    assert merging.merge(top + wall + bottom, mine + wall + bottom, top + wall + yours) == mine + wall + yours
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [("a\nX\nc\n", "a\nY\nc\n"), ("a\nc\n", "a\nY\nc\n")])
 def test_changes_to_one_line_conflict(ours, theirs):
-    with pytest.raises(diffing.Conflict):
-        diffing.merge("a\nb\nc\n", ours, theirs)
+    with pytest.raises(merging.Conflict):
+        merging.merge("a\nb\nc\n", ours, theirs)
 
 
 def test_converted_line_endings_are_no_conflict():
-    assert diffing.merge("a\nb\n", "a\nX\n", "a\r\nb\r\n") == "a\r\nX\r\n"
+    assert merging.merge("a\nb\n", "a\nX\n", "a\r\nb\r\n") == "a\r\nX\r\n"
 
 
 @given(texts, texts)
