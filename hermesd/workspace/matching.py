@@ -1,5 +1,6 @@
 """Finds the one place that an edit means, and changes only that. Similarity suggests a place; it never applies."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from hermesd.workspace.indentation import correspondence, reindent
 from hermesd.workspace.lines import ending, join, split, to_lf, usual_ending, without_last_ending
 
 _QUOTES = dict.fromkeys("‘’‚‛", "'") | dict.fromkeys("“”„‟", '"')
+_COMPARISONS: list[Callable[[str], str]] = [str, str.rstrip, str.strip, lambda line: _plain(line.strip())]
 _MAX_LISTED = 10
 _MAX_COUNTED = 1000
 _MAX_RANKED_LINES = 20_000
@@ -90,22 +92,33 @@ def bare_lines(view: str) -> list[str]:
     return [line.removesuffix("\n") for line in split(view)]
 
 
-def find_lines(file: Sequence[str], old: Sequence[str], start: int = 0) -> list[int]:
-    """Where these whole lines begin, by the strictest comparison that finds any."""
-    comparisons: list[Callable[[str], str]] = [str, str.rstrip, str.strip, lambda x: _plain(x.strip())]
-    for simplify in comparisons:
-        wanted, lines = [simplify(x) for x in old], [simplify(x) for x in file]
-        anchor = max(range(len(wanted)), key=lambda n: len(wanted[n]))
-        places = [
-            first
-            for first in range(start, len(lines) - len(wanted) + 1)
-            if lines[first + anchor] == wanted[anchor]
-            and lines[first : first + len(wanted)] == wanted
-            and correspondence(old, file[first : first + len(old)]) is not None
-        ]
-        if places:
-            return places
-    return []
+class LineIndex:
+    """Finds runs of whole lines in a file, without reading through the file again for each."""
+
+    def __init__(self, file: Sequence[str]) -> None:
+        self.file = file
+        self._indexes: dict[Callable[[str], str], dict[str, list[int]]] = {}
+
+    def numbers(self, line: str, simplify: Callable[[str], str]) -> list[int]:
+        """The numbers, from 0, of the lines that equal this one once both are simplified."""
+        if (index := self._indexes.get(simplify)) is None:
+            index = self._indexes[simplify] = {}
+            for number, text in enumerate(self.file):
+                index.setdefault(simplify(text), []).append(number)
+        return index.get(simplify(line), [])
+
+    def find(self, old: Sequence[str], start: int = 0) -> Iterator[int]:
+        """Where these lines begin, by the strictest comparison that finds any."""
+        for simplify in _COMPARISONS:
+            wanted, found = list(map(simplify, old)), False
+            rarest, numbers = min(enumerate(self.numbers(x, simplify) for x in old), key=lambda pair: len(pair[1]))
+            for n in range(bisect_left(numbers, start + rarest), len(numbers)):
+                lines = self.file[(first := numbers[n] - rarest) : first + len(old)]
+                if list(map(simplify, lines)) == wanted and correspondence(old, lines) is not None:
+                    found = True
+                    yield first
+            if found:
+                return
 
 
 def fit_lines(file: Sequence[str], first: int, old: Sequence[str], new: Sequence[str]) -> list[str]:
@@ -149,7 +162,7 @@ def not_found(view: str, old: str) -> Mismatch:
     return Mismatch(f"The old text is not in the file. Copy it exactly. The closest lines are:\n{shown}")
 
 
-def _occurrences(view: str, needle: str) -> Iterator[int]:
+def occurrences(view: str, needle: str) -> Iterator[int]:
     """Overlapping ones too: they make a match ambiguous."""
     position = view.find(needle)
     while position >= 0:
@@ -158,7 +171,7 @@ def _occurrences(view: str, needle: str) -> Iterator[int]:
 
 
 def _exact(view: str, old: str, new: str) -> Iterator[Span]:
-    return (Span(start, start + len(old), new) for start in _occurrences(view, old))
+    return (Span(start, start + len(old), new) for start in occurrences(view, old))
 
 
 def _tolerant(view: str, old: str, new: str) -> Iterator[Span]:
@@ -169,7 +182,7 @@ def _tolerant(view: str, old: str, new: str) -> Iterator[Span]:
     new_lines = bare_lines(new) if old.endswith("\n") else new.split("\n")
     old_lines = bare_lines(old)
     line, offset = 0, 0
-    for first in find_lines(file, old_lines):
+    for first in LineIndex(file).find(old_lines):
         offset, line = offset + sum(map(len, file[line:first])) + first - line, first
         stop = offset + len("\n".join(file[first : first + len(old_lines)]))
         # An edit that drops the old text's last line break drops the file's.
@@ -178,7 +191,7 @@ def _tolerant(view: str, old: str, new: str) -> Iterator[Span]:
 
 
 def _with_plain_quotes(view: str, old: str, new: str) -> Iterator[Span]:
-    starts = _occurrences(_plain(view), _plain(old))
+    starts = occurrences(_plain(view), _plain(old))
     return (Span(n, n + len(old), _keeping_quotes(view[n : n + len(old)], new)) for n in starts)
 
 
@@ -201,7 +214,7 @@ def _keeping_quotes(found: str, new: str) -> str:
 def _applied(view: str, span: Span) -> bool:
     """Whether the match lies inside its own replacement, as it does after an edit that only adds."""
     found = view[span.start : span.stop]
-    return any(n <= span.start and view.startswith(span.text, span.start - n) for n in _occurrences(span.text, found))
+    return any(n <= span.start and view.startswith(span.text, span.start - n) for n in occurrences(span.text, found))
 
 
 def _substitute(view: str, start: int, stop: int, spans: Sequence[Span]) -> str:

@@ -1,7 +1,8 @@
 """The `*** Begin Patch` format: many files, with hunks placed by their context rather than by line numbers."""
 
 import re
-from itertools import accumulate
+from bisect import bisect_left, bisect_right
+from itertools import accumulate, islice
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec import Struct
 from hermesd.core.errors import InvalidInput
 from hermesd.workspace import matching
 from hermesd.workspace.lines import to_lf, usual_ending, without_last_ending
-from hermesd.workspace.matching import Mismatch, Span
+from hermesd.workspace.matching import LineIndex, Mismatch, Span
 
 _HEADER = re.compile(r"\*\*\* *(Add|Update|Delete|Move) File: *(\S.*)")
 _MOVE_TO = re.compile(r"\*\*\* *Move to: *(\S.*)")
@@ -102,15 +103,15 @@ def apply(text: str, chunks: list[Chunk]) -> str:
     if text and not text.endswith(("\n", "\r")):  # It keeps having no final newline.
         return without_last_ending(apply(text + usual_ending(text), chunks))
     view = to_lf(text)
-    file = matching.bare_lines(view)
-    offsets = [0, *accumulate(len(line) + 1 for line in file)]
+    places = _Places(view)
+    file, offsets = places.index.file, places.offsets
     spans: list[Span] = []
     position = 0
     for number, chunk in enumerate(chunks, 1):
         if not chunk.old and not chunk.new:
             continue
         try:
-            first = _place(view, file, chunk, position)
+            first = places.of(chunk, position)
             lines = matching.fit_lines(file, first, chunk.old, chunk.new) if chunk.old else chunk.new
         except Mismatch as error:
             raise Mismatch(f"Hunk {number}: {error}") from None
@@ -129,33 +130,39 @@ def _in_order(spans: list[Span]) -> list[Span]:
     return ordered
 
 
-def _place(view: str, file: list[str], chunk: Chunk, position: int) -> int:
-    """Look after the previous hunk first, then anywhere. Either way there must be just one place."""
-    for start in dict.fromkeys((position, 0)):
-        if places := _places(file, chunk, start):
-            if len(places) > 1:
-                raise matching.ambiguous([first + 1 for first in places[:10]], len(places))
-            return places[0]
-    raise matching.not_found(view, "\n".join(chunk.old or chunk.anchors))
+class _Places:
+    """Finds where in one text each hunk belongs."""
 
+    def __init__(self, view: str) -> None:
+        self._view = view
+        self.index = LineIndex(matching.bare_lines(view))
+        self.offsets = [0, *accumulate(len(line) + 1 for line in self.index.file)]
 
-def _places(file: list[str], chunk: Chunk, start: int) -> list[int]:
-    if not chunk.old and (chunk.at_end or not chunk.anchors):
-        return [len(file)]
-    starts = [start]
-    for depth, anchor in enumerate(chunk.anchors):
-        hits = [n for n, line in enumerate(file) if line.strip() == anchor]
-        hits = hits or [n for n, line in enumerate(file) if anchor in line]
-        starts = _first_after(starts, hits) if depth else [n for n in hits if n >= start]
-    if not chunk.old:
-        return [n + 1 for n in starts]
-    places = matching.find_lines(file, chunk.old, min(starts, default=start))
-    if chunk.at_end:
-        return [first for first in places if first + len(chunk.old) == len(file)]
-    # An anchor picks the first match below it. One that is not in the file was only a description.
-    return _first_after(starts, places) if chunk.anchors and starts else places
+    def of(self, chunk: Chunk, position: int) -> int:
+        """Look after the previous hunk first, then anywhere. Either way there must be just one place."""
+        for start in dict.fromkeys((position, 0)):
+            if places := self._from(chunk, start):
+                if len(places) > 1:
+                    raise matching.ambiguous([first + 1 for first in places[:10]], len(places))
+                return places[0]
+        raise matching.not_found(self._view, "\n".join(chunk.old or chunk.anchors))
 
+    def _from(self, chunk: Chunk, start: int) -> list[int]:
+        size = len(self.index.file)
+        if chunk.at_end or not (chunk.old or chunk.anchors):
+            return list(self.index.find(chunk.old, max(size - len(chunk.old), start))) if chunk.old else [size]
+        starts = [start]
+        for depth, anchor in enumerate(chunk.anchors):
+            hits = self.index.numbers(anchor, str.strip) or self._holding(anchor)
+            below = sorted({bisect_left(hits, begin) for begin in starts})
+            # The outermost anchor may be any of its hits. Each inner one is the first below the one before.
+            starts = [hits[n] for n in below if n < len(hits)] if depth else hits[below[0] :]
+        if not chunk.old:
+            return [n + 1 for n in starts]
+        # An anchor picks the first match below it. One that is not in the file was only a description.
+        if not (chunk.anchors and starts):
+            return list(self.index.find(chunk.old, start))
+        return sorted({first for begin in starts for first in islice(self.index.find(chunk.old, begin), 1)})
 
-def _first_after(starts: list[int], places: list[int]) -> list[int]:
-    firsts = (next((place for place in places if place >= start), None) for start in starts)
-    return sorted({place for place in firsts if place is not None})
+    def _holding(self, text: str) -> list[int]:
+        return sorted({bisect_right(self.offsets, at) - 1 for at in matching.occurrences(self._view, text)})
