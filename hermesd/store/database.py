@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 Statement = tuple[str, Sequence[Sequence[Any]]]
 
 _SETTINGS = (
-    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON"
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+    "PRAGMA wal_autocheckpoint = 250; PRAGMA journal_size_limit = 1048576"  # The write-ahead log stays near 1 MiB.
 )
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 

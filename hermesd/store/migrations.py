@@ -79,4 +79,6 @@ MIGRATIONS = (
 
     CREATE TABLE schedules (id INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL);
     """,
+    # No table changes, but a blob may now be a list of chunks, which an older release cannot read.
+    "SELECT 1",
 )
