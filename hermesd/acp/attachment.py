@@ -1,5 +1,6 @@
 """One ACP client's attachment to one session: its settings, its permission prompts, and its buffers."""
 
+import asyncio
 import logging
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from hermesd.agent.commands import available
 from hermesd.agent.session import Session
 from hermesd.core.config import EFFORTS, MODES
 from hermesd.core.entries import CallView, Configured
-from hermesd.core.errors import Disconnected, HermesError
+from hermesd.core.errors import Disconnected, EditorStalled, HermesError
 from hermesd.core.events import CommandsChanged, Event, TurnChanged
 from hermesd.core.frontend import Option, Peer, Permission, Question, Reply
 
@@ -202,7 +203,10 @@ class _Buffers:
         if not self._client.abilities.read_files:
             return None
         try:
-            reply = await self._request("fs/read_text_file", path)
+            with anyio.fail_after(_EDITOR_TIMEOUT_S):
+                reply = await self._request("fs/read_text_file", path)
+        except TimeoutError:
+            raise HermesError(f"The editor did not show {path} within {_EDITOR_TIMEOUT_S} s.") from None
         except (RequestError, Disconnected):
             return None  # Editors refuse files that are new, or outside their project.
         return reply["content"] if isinstance(reply, dict) and isinstance(reply.get("content"), str) else None
@@ -214,12 +218,17 @@ class _Buffers:
         return self._client.abilities.write_files and self._client.wire.can_answer
 
     async def write(self, path: Path, text: str, replacing: str | None) -> None:
+        # The request stays open after the time limit, since the editor may still carry it out.
+        answer = asyncio.ensure_future(self._request("fs/write_text_file", path, content=text))
+        if not (await asyncio.wait([answer], timeout=_EDITOR_TIMEOUT_S))[0]:
+            raise EditorStalled(f"The editor did not write {path} within {_EDITOR_TIMEOUT_S} s.", answer)
         try:
-            await self._request("fs/write_text_file", path, content=text)
+            answer.result()
         except RequestError as error:
             raise HermesError(f"The editor did not write {path}: {error}.") from None
 
+    def saved_since(self, moment: float) -> list[Path]:
+        return []  # ACP does not report saves.
+
     async def _request(self, method: str, path: Path, **params: str) -> Any:
-        with anyio.move_on_after(_EDITOR_TIMEOUT_S):
-            return await self._client.request(method, {"sessionId": self._session, "path": str(path), **params})
-        raise HermesError(f"The editor did not answer {method} for {path} within {_EDITOR_TIMEOUT_S} s.")
+        return await self._client.request(method, {"sessionId": self._session, "path": str(path), **params})

@@ -10,12 +10,13 @@ from functools import partial
 from msgspec import Struct, structs
 
 from hermesd import plugins
-from hermesd.agent import context, isolation, loop, undo
+from hermesd.agent import context, isolation, loop
 from hermesd.agent import learning_commands as learning
 from hermesd.agent.compaction import THRESHOLD
 from hermesd.agent.session import Session
 from hermesd.agent.thinking import Thinker
 from hermesd.agent.turn import Turn
+from hermesd.agent.undo import commands as undo
 from hermesd.core.config import EFFORTS, MODES
 from hermesd.core.entries import Answered, CallEnded, Commanded, Configured, Part, Prompted, Resource, Text
 from hermesd.core.errors import HermesError, InvalidInput, StorageError, TurnFailed

@@ -12,6 +12,7 @@ from hermesd.core.errors import HermesError, InvalidInput, TurnFailed
 from hermesd.policy.gate import Edits, Effect
 from hermesd.tools.tool import Call, Host, Tool, shown
 from hermesd.workspace import merging, worktrees
+from hermesd.workspace.files import View
 from hermesd.workspace.proposal import Change, Proposal, rebase
 from hermesd.workspace.worktrees import Worktree
 
@@ -36,7 +37,11 @@ async def bring_back(turn: Turn, worktree: Worktree) -> tuple[str, bool]:
     """What happened, and whether the worktree is gone."""
     result = ""
     if (await _unmerged(turn, worktree))[0]:
+        offered, _ = await _new_work(turn, worktree)
         result = f"{(await calls.run_own(turn, _Merge(worktree), _RESULT_CHARS)).text}\n"
+        landed = [(change, (await turn.files.open(change.path)).content) for change, _ in offered]
+        await to_thread.run_sync(worktrees.note_merged, worktree, landed)
+        worktree = await to_thread.run_sync(worktrees.find, turn.home, worktree.name)
     left = await put_away(turn, worktree)
     return result + (left or f"All work in {worktree.name} is merged, and the worktree is removed."), not left
 
@@ -109,15 +114,28 @@ async def _find(turn: Turn, name: str) -> Worktree:
     return worktree
 
 
-async def _unmerged(host: Host, worktree: Worktree) -> tuple[list[Change], list[str]]:
-    """The changes that the origin, as the user sees it, still lacks, and the names of those that cannot be made."""
+async def _new_work(host: Host, worktree: Worktree) -> tuple[list[tuple[Change, View]], list[str]]:
+    """Each change since the last merge with the origin's file, and the names of changes that an edit cannot carry."""
     done, stuck = await to_thread.run_sync(worktrees.changes, worktree, host.env)
-    changes = []
+    found = []
     for change in done:
         try:
             view = await host.files.open(change.path)
+        except HermesError as error:
+            stuck.append(f"{shown(host.cwd, change.path)} ({error})")
+        else:
+            found.append((await to_thread.run_sync(worktrees.since_last_merge, worktree, change, view.content), view))
+    return [(change, view) for change, view in found if change.base != change.result], stuck
+
+
+async def _unmerged(host: Host, worktree: Worktree) -> tuple[list[Change], list[str]]:
+    """The changes that the origin, as the user sees it, still lacks, and the names of those that cannot be made."""
+    found, stuck = await _new_work(host, worktree)
+    changes = []
+    for change, view in found:
+        try:
             result = await to_thread.run_sync(rebase, change.base, change.result, view.content)
-            if (result and result.data) != (view.content and view.content.data):
+            if result != view.content:
                 await host.files.check_editable(view)
                 changes.append(Change(view.path, view.real, view.content, result, change.mode))
         except merging.Conflict:

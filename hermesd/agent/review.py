@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from hermesd.agent import approval, checks
 from hermesd.agent.approval import ALLOW, REJECT
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import CallView, Edited, Location
+from hermesd.core.entries import CallView, Location
 from hermesd.core.events import CallAllowed
 from hermesd.core.frontend import Hunk, Option, Permission
 from hermesd.core.text import clip, count, fenced, one_line
@@ -57,7 +57,7 @@ async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> 
         notes = await checks.check(turn, proposal)
         lines.insert(0, f"The user accepted only {len(taken)} of {len(hunks)} hunks; the rest were not written.")
     turn.publish(CallAllowed(call.id))
-    landed = await turn.lander.land(proposal, Edited(()))
+    landed = await turn.lander.land(proposal, turn.edited())
     with anyio.CancelScope(shield=True):
         turn.tell_servers([item.change for item in landed])
         size = proposal.size_bytes + sum(size_of(item.after.content) for item in landed) // 2

@@ -53,7 +53,7 @@ class Services:
         self.home = home
         self.database = database
         self.child_env = child_env
-        self.desk = Desk()
+        self.desk = Desk(home)
         self.languages = Pool()
         self.router = Router(home, child_env)
         self.mcp = Hub(home, database, child_env)

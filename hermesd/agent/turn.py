@@ -11,7 +11,7 @@ from hermesd.agent import approval, learning, signals
 from hermesd.agent.auxiliary import Auxiliary
 from hermesd.agent.session import Session
 from hermesd.core.config import Mode
-from hermesd.core.entries import CallEnded, CallView, Entry, Noted, Noticed, Text, Todo, ToolCall
+from hermesd.core.entries import CallEnded, CallView, Edited, Entry, Noted, Noticed, Text, Todo, ToolCall
 from hermesd.core.errors import NotFound
 from hermesd.core.events import CallAllowed, Event
 from hermesd.core.frontend import Frontend, Peer, Permission, Question, Reply
@@ -30,7 +30,7 @@ from hermesd.store.grants import Grant
 from hermesd.store.learned import Lesson
 from hermesd.tools.registry import Registry
 from hermesd.tools.tool import Call, Errand, Outcome
-from hermesd.workspace import worktrees
+from hermesd.workspace import git, worktrees
 from hermesd.workspace.files import Files
 from hermesd.workspace.landing import Lander
 from hermesd.workspace.proposal import Change
@@ -63,6 +63,7 @@ class Turn:
         self.jobs = session.jobs
         self.languages = services.languages
         self.asking = session.asking
+        self.began_at = len(self.history.entries)
         self.spent_before = self.history.spent.cost_usd or 0, self.history.unpriced_calls
         self._notices: set[str] = set()
 
@@ -177,12 +178,9 @@ class Turn:
         )
         return [spec for spec in specs if not spec.detected or await approval.allows_server(self, spec)]
 
-    async def remember_changes(self, changes: Sequence[Change]) -> None:
-        await self.lander.remember(changes)
-        for change in changes:
-            if change.base:
-                self.files.note_changed_on_disk(change.real, change.base)
-        self.tell_servers(changes)
+    def edited(self) -> Edited:
+        """An entry for changes that this turn makes, still without its files."""
+        return Edited((), turn=self.top.began_at, branch=git.branch_of(self.cwd))
 
     def tell_servers(self, changes: Sequence[Change]) -> None:
         self.languages.note_changes({c.path: (c.base is not None, c.result is not None) for c in changes})

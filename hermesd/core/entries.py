@@ -88,6 +88,7 @@ class FileEdit(Record, frozen=True):
     after: str | None
     mode: int | None = None  # what the file gets when it is created again
     only_copy: bool = False  # `after` may have been moved here from a place that undo cannot restore
+    source: str | None = None  # another file that held `after` before the command, which may have copied or moved it
     uncertain: bool = False  # the user or another session may have made this change while the command ran
 
 
@@ -195,7 +196,7 @@ class Configured(Record, frozen=True, tag="configured"):
 
 class Edited(Record, frozen=True, tag="edited"):
     files: tuple[FileEdit, ...]
-    action: Literal["edit", "undo", "redo", "rewind"] = "edit"
+    action: Literal["edit", "undo", "redo", "rewind", "skip"] = "edit"  # skip: /undo found nothing of a turn to undo
     nodes: tuple[NodeEdit, ...] = ()
     lost: tuple[str, ...] = ()  # paths that a command changed or removed, and whose earlier state was not kept
     caveat: str = ""  # tells the user what else undo does not cover

@@ -1,5 +1,7 @@
 """Failures that are expected. Their text says what failed and what to try next, to a person or a model."""
 
+from collections.abc import Awaitable
+
 
 class HermesError(Exception):
     pass
@@ -27,3 +29,11 @@ class TurnFailed(HermesError):
 
 class Disconnected(HermesError):
     """The editor went away before it answered."""
+
+
+class EditorStalled(HermesError):
+    """The editor has not answered a write in time, and may still make it. `answer` ends when it does answer."""
+
+    def __init__(self, text: str, answer: Awaitable[object]) -> None:
+        super().__init__(text)
+        self.answer = answer

@@ -56,6 +56,9 @@ class Buffers(Protocol):
     def agreed(self) -> dict[Path, str]:
         """By real path, each file's LF text when its buffer and the disk were last known to agree."""
 
+    def saved_since(self, moment: float) -> list[Path]:
+        """The real paths that the editor has reported as saved since that monotonic time."""
+
     async def read(self, path: Path) -> str | None:
         """None means that the editor has no view of its own."""
 
@@ -64,7 +67,7 @@ class Buffers(Protocol):
     def can_write(self, path: Path) -> bool: ...
 
     async def write(self, path: Path, text: str, replacing: str | None) -> None:
-        """An editor that can tell refuses if the buffer no longer holds `replacing`."""
+        """An editor that can tell refuses if the buffer no longer holds `replacing`. May raise EditorStalled."""
 
 
 class Peer(Struct, frozen=True):

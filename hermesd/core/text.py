@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -45,6 +46,12 @@ def fenced(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
     body = text.removesuffix("\n")
     return f"{fence}{language}\n{body}\n{fence}"
+
+
+def listed(names: Iterable[str], limit: int) -> str:
+    """The first few distinct names, and how many more there are."""
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:limit]) + (f" and {len(distinct) - limit:,} more" if distinct[limit:] else "")
 
 
 def count(number: int, noun: str) -> str:

@@ -145,6 +145,7 @@ class _Daemon:
         await directory.put_away_idle(child_idle_s)
         await services.languages.stop_idle(child_idle_s)
         await services.mcp.stop_idle(child_idle_s)
+        services.desk.recorder.release(child_idle_s)
         await services.router.embedded.stop_if_idle(child_idle_s)
         try:
             await self._scheduler.tick()

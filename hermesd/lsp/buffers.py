@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import time
+from collections import deque
 from pathlib import Path
 
 import anyio
@@ -11,7 +13,7 @@ from lsprotocol import types
 from msgspec import Struct
 
 from hermesd.agent.services import Background
-from hermesd.core.errors import HermesError
+from hermesd.core.errors import EditorStalled, HermesError
 from hermesd.languages.positions import Position, Positions, path_of
 from hermesd.lsp.link import Link
 from hermesd.workspace import diffing, disk
@@ -49,6 +51,7 @@ class OpenBuffers:
         self._background = background
         self._documents: dict[str, Document] = {}  # by URI, since one file can be open under two names
         self._changed = asyncio.Event()
+        self._saves: deque[tuple[float, Path]] = deque(maxlen=1000)
 
     def document(self, path: Path | None) -> Document | None:
         if not (path and self._documents):
@@ -82,6 +85,10 @@ class OpenBuffers:
     def saved(self, uri: str) -> None:
         if document := self._documents.get(uri):
             self.agreed[document.real] = plain(document.text)
+            self._saves.append((time.monotonic(), document.real))
+
+    def saved_since(self, moment: float) -> list[Path]:
+        return [path for at, path in self._saves if at >= moment]
 
     def closed(self, uri: str) -> None:
         if (document := self._documents.pop(uri, None)) and not self.document(document.real):
@@ -109,20 +116,30 @@ class OpenBuffers:
         else:
             edit = types.WorkspaceEdit(changes={document.uri: edits})
         reply = None
-        with anyio.move_on_after(_APPLY_TIMEOUT_S):
-            if document.version == version:
-                reply = await self._link.request(
-                    types.WORKSPACE_APPLY_EDIT, types.ApplyWorkspaceEditParams(edit, "hermesd")
-                )
+        if document.version == version:
+            params = types.ApplyWorkspaceEditParams(edit, "hermesd")
+            # The request stays open after the time limit, since the editor may still carry it out.
+            answer = asyncio.ensure_future(self._apply(params, document, text))
+            if not (await asyncio.wait([answer], timeout=_APPLY_TIMEOUT_S))[0]:
+                raise EditorStalled(f"The editor did not apply the edit to {path} within {_APPLY_TIMEOUT_S} s.", answer)
+            reply = answer.result()
         if not (reply and reply.applied):
             reason = (reply and reply.failure_reason) or "the buffer has changed, or the editor is busy"
             raise HermesError(f"The editor did not apply the edit to {path}: {reason}.")
+
+    async def _apply(
+        self, params: types.ApplyWorkspaceEditParams, document: Document, text: str
+    ) -> types.ApplyWorkspaceEditResult | None:
+        """Send the edit, and wait until the editor has reported the buffer's new text."""
+        version = document.version
+        reply: types.ApplyWorkspaceEditResult | None = await self._link.request(types.WORKSPACE_APPLY_EDIT, params)
         with anyio.move_on_after(_ECHO_TIMEOUT_S) as waiting:
-            while not same(plain(document.text), plain(text)) and self._link.open:
+            while reply and reply.applied and not same(plain(document.text), plain(text)) and self._link.open:
                 if document.version != version:  # It may report each part of the edit by itself.
                     waiting.deadline = min(waiting.deadline, anyio.current_time() + _REST_OF_ECHO_S)
                 self._changed.clear()
                 await self._changed.wait()
+        return reply
 
     def _compare_with_disk(self, document: Document) -> None:
         """No editor says that it has reloaded a file, or that a buffer was already unsaved when it was opened."""

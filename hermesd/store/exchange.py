@@ -151,9 +151,10 @@ def _tamed(entry: Entry, cwd: str) -> Entry:
     if isinstance(entry, Configured):
         return replace(entry, mode=None, tools={name: on for name, on in entry.tools.items() if not on})
     if isinstance(entry, Edited):
+        # Links and modes are dropped: they could point a later write elsewhere, or make a file executable.
         paths = {file: Path(os.path.normpath(file.path)) for file in entry.files}
         inside = (file for file in entry.files if paths[file].is_relative_to(cwd) and ".git" not in paths[file].parts)
-        return replace(entry, files=tuple(inside))
+        return replace(entry, files=tuple(inside), nodes=())
     return Isolated() if isinstance(entry, Isolated) else entry
 
 

@@ -1,22 +1,14 @@
-"""What commands and scripts have in common: the backend, live output, and undo for the files that they change."""
+"""What commands and scripts have in common: the backend, live output, and the report."""
 
 import re
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-import anyio
-from anyio import to_thread
-from msgspec import structs
-
-from hermesd.core.errors import HermesError
 from hermesd.core.events import OutputStreamed
 from hermesd.execution.backend import Backend, Site
 from hermesd.execution.jobs import MAX_RUNNING
 from hermesd.execution.process import Process
-from hermesd.tools.tool import Call, Host, Outcome, shown
-from hermesd.workspace import git
-from hermesd.workspace.proposal import Change, logged_diffs
+from hermesd.tools.tool import Call, Host
 
 MAX_TIMEOUT_S = 3600
 _LIVE_INTERVAL_S = 0.1
@@ -28,47 +20,6 @@ async def backend_of(host: Host) -> Backend:
     territory = host.territory
     site = Site(host.config.terminal, territory.roots, territory.state, territory.all_state)
     return await host.jobs.backend(site, host.env)
-
-
-class Changes:
-    """What happens to files between `watch` and `collect`, which may alternate."""
-
-    def __init__(self, host: Host, backend: Backend, cwd: Path) -> None:
-        self._host, self._backend, self._cwd = host, backend, cwd
-        self._before: git.Snapshot | None = None
-        self._changes: list[Change] = []
-        self._missed: list[str] = []
-        self._failure = ""
-
-    async def watch(self) -> None:
-        env = self._backend.environment(self._host.env, self._cwd)
-        self._before = await to_thread.run_sync(git.snapshot, self._cwd, env, await self._backend.launcher(env))
-
-    async def collect(self) -> None:
-        before, self._before = self._before, None
-        with anyio.CancelScope(shield=True):
-            try:
-                changes, missed = await to_thread.run_sync(before.changes) if before else ([], [])
-                if changes:
-                    await self._host.remember_changes(changes)
-            except HermesError as error:
-                self._failure = f"[Its changes to files cannot be undone: {error}]"
-            else:
-                self._changes += changes
-                self._missed += missed
-
-    async def added_to(self, outcome: Outcome) -> Outcome:
-        await self.collect()
-        changed = [shown(self._host.cwd, change.path) for change in self._changes]
-        notes = [_listed("Files changed", changed), _listed("Changed, but beyond undo", self._missed), self._failure]
-        diffs = await to_thread.run_sync(logged_diffs, self._changes) if changed else ()
-        return structs.replace(outcome, text="\n".join([outcome.text, *filter(None, notes)]), diffs=diffs)
-
-
-def _listed(heading: str, names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return f"[{heading}: {', '.join(names[:8])}{more}]" if names else ""
 
 
 async def follow(call: Call, process: Process, timeout_s: float, paused: Callable[[], bool] = lambda: False) -> bool:

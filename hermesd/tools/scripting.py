@@ -20,7 +20,8 @@ from hermesd.policy.danger import danger_in_python
 from hermesd.policy.gate import Acts, Effect
 from hermesd.providers.exchange import Json
 from hermesd.tools import script_results
-from hermesd.tools.running import MAX_TIMEOUT_S, Changes, backend_of, follow, report, state_of
+from hermesd.tools.changes import Changes
+from hermesd.tools.running import MAX_TIMEOUT_S, backend_of, follow, report, state_of
 from hermesd.tools.tool import Call, Host, Outcome, Tool
 
 MAX_CALLS = 200
@@ -56,10 +57,11 @@ class ExecuteCode(Tool, frozen=True):
 
     async def run(self, call: Call) -> Outcome:
         host, backend = call.host, await backend_of(call.host)
-        server = _Server(host, Changes(host, backend, host.cwd))
+        server = _Server(host, Changes(host, backend, host.cwd, self.code))
         command = await to_thread.run_sync(_command)
-        await server.changes.watch()
-        process = await backend.start(command, host.cwd, host.env, stdin=True, listener=server.hear)
+        process = await server.changes.start(
+            lambda: backend.start(command, host.cwd, host.env, stdin=True, listener=server.hear)
+        )
         process.send(msgspec.json.encode(self.code) + b"\n")
         timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
         try:

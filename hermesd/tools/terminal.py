@@ -17,7 +17,8 @@ from hermesd.policy.commands import analyse
 from hermesd.policy.danger import danger
 from hermesd.policy.gate import Acts, Effect, Reads, Runs
 from hermesd.policy.shell import MAX_COMMAND_BYTES
-from hermesd.tools.running import MAX_TIMEOUT_S, Changes, backend_of, follow, keep_leftovers, report, state_of
+from hermesd.tools.changes import Changes
+from hermesd.tools.running import MAX_TIMEOUT_S, backend_of, follow, keep_leftovers, report, state_of
 from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
 
 _START_WAIT_S = 0.3
@@ -55,12 +56,13 @@ class Terminal(Tool, frozen=True):
         backend = await backend_of(host)
         if call.effect.place and not backend.holds(cwd.resolve()):
             raise HermesError(f"Commands run {call.effect.place}, where only the workspace is the same as here.")
+        changes, writes = Changes(host, backend, cwd, self.command), not call.effect.analysis.read_only
         if self.background:
-            return await self._in_background(call, backend, cwd)
-        changes = Changes(host, backend, cwd)
-        if not call.effect.analysis.read_only:
-            await changes.watch()
-        process = await backend.start(self.command, cwd, host.env)
+            outcome = await self._in_background(call, backend, cwd)
+            if writes:
+                await changes.note_unwatched()
+            return outcome
+        process = await changes.start(lambda: backend.start(self.command, cwd, host.env), watched=writes)
         timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
         try:
             if await follow(call, process, timeout_s):

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, Protocol
 from msgspec import Struct
 
 from hermesd.core.config import Config, Mode
-from hermesd.core.entries import CallEnded, CallView, Diff, Entry, Image, Todo
+from hermesd.core.entries import CallEnded, CallView, Diff, Edited, Entry, Image, Todo
 from hermesd.core.errors import InvalidInput
 from hermesd.core.events import Event
 from hermesd.core.frontend import Peer, Permission, Question, Reply
@@ -28,6 +28,7 @@ from hermesd.store.database import Database
 from hermesd.store.grants import Grant
 from hermesd.store.learned import Lesson
 from hermesd.workspace.files import Files
+from hermesd.workspace.landing import Lander
 from hermesd.workspace.proposal import Change, Proposal
 from hermesd.workspace.seen import Seen
 
@@ -53,6 +54,7 @@ class Host(Protocol):
     territory: Territory
     env: Mapping[str, str]  # the prompting editor's, without provider keys
     files: Files
+    lander: Lander
     seen: Seen
     jobs: Jobs
     languages: Pool
@@ -116,8 +118,9 @@ class Host(Protocol):
 
     async def delegate(self, call: "Call", errand: Errand, number: int, *, isolated: bool) -> "Outcome": ...
 
-    async def remember_changes(self, changes: Sequence[Change]) -> None:
-        """Make what a command did to files undoable."""
+    def edited(self) -> Edited: ...
+
+    def tell_servers(self, changes: Sequence[Change]) -> None: ...
 
 
 class Outcome(Struct, frozen=True):

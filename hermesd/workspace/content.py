@@ -84,6 +84,14 @@ class Content(Struct, frozen=True, eq=False):
         )
 
 
+def data_of(content: Content | None) -> bytes | None:
+    return content.data if content else None
+
+
+def content_of(data: bytes | None) -> Content | None:
+    return None if data is None else Content.decode(data)
+
+
 def size_of(*contents: Content | None) -> int:
     return sum(len(content.data) for content in contents if content)
 

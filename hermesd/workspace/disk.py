@@ -118,16 +118,16 @@ def _overwrite(real: Path, data: bytes) -> None:
         size = os.fstat(file.fileno()).st_size
         try:
             # Growing comes first, so that a full disk strikes before any old byte is gone.
-            _write_at(file.fileno(), data[size:], size)
+            write_at(file.fileno(), data[size:], size)
         except OSError:
             file.truncate(size)
             raise
-        _write_at(file.fileno(), data[:size], 0)
+        write_at(file.fileno(), data[:size], 0)
         file.truncate(len(data))
         os.fsync(file.fileno())
 
 
-def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
     done = 0
     while done < len(data):
         done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -15,9 +16,10 @@ from hermesd.core.errors import Disconnected, HermesError
 from hermesd.core.frontend import Buffers
 from hermesd.workspace import disk
 from hermesd.workspace.agreement import MARK, plain, reconcile, same
-from hermesd.workspace.content import Content, size_of
+from hermesd.workspace.content import Content, data_of, size_of
 from hermesd.workspace.lines import to_lf
 from hermesd.workspace.offload import offload
+from hermesd.workspace.recording import Recorder
 
 _MAX_REMEMBERED_FILES = 500
 _QUICK_BYTES = 64 * 1024
@@ -26,7 +28,9 @@ _QUICK_BYTES = 64 * 1024
 class Desk:
     """What all sessions share: the editors that report their open buffers, and a lock for each path."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: Path) -> None:
+        self.recorder = Recorder(home)
+        self.late_writes: set[asyncio.Task[None]] = set()  # each takes back a write that a stalled editor still makes
         self.editors: dict[Buffers, str] = {}  # to the editor's id
         # By editor id and real path, the hashes of the unsaved texts seen in a buffer. One found on disk was saved.
         self.held: dict[tuple[str, Path], frozenset[int]] = {}
@@ -35,6 +39,9 @@ class Desk:
 
     def lock(self, real: Path) -> asyncio.Lock:
         return self._locks.setdefault(real, asyncio.Lock())
+
+    def saved_since(self, moment: float) -> list[Path]:
+        return [path for editor in self.editors for path in editor.saved_since(moment)]
 
 
 class View(Struct, frozen=True):
@@ -65,7 +72,7 @@ class Files:
         self._roots = roots
 
     async def open(self, path: Path) -> View:
-        view = _if_quick(path) or await to_thread.run_sync(_on_disk, path)
+        view = await open_on_disk(path)
         if view.saved and view.saved.text is None:
             return view
         for editor in self._paired():
@@ -110,6 +117,13 @@ class Files:
 
     async def write(self, view: View, content: Content | None, mode: int | None) -> View:
         """Returns the file as it then reads back."""
+        note, intended = partial(self.desk.recorder.note_write, view.real), data_of(content)
+        note(data_of(view.saved), intended)
+        after = await self._write(view, content, mode)
+        note(intended, data_of(after.saved))
+        return after
+
+    async def _write(self, view: View, content: Content | None, mode: int | None) -> View:
         editor = view.editor
         if editor and content and content.text is not None and self._goes_through(editor, view, content, mode):
             try:
@@ -190,6 +204,11 @@ class Files:
             # It saved the right text, but without the file's mark or line endings.
             return await to_thread.run_sync(_write_to_disk, after, content, None)
         return after
+
+
+async def open_on_disk(path: Path) -> View:
+    """The file as it is saved, without asking any editor."""
+    return _if_quick(path) or await to_thread.run_sync(_on_disk, path)
 
 
 def _if_quick(path: Path) -> View | None:

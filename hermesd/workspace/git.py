@@ -1,30 +1,22 @@
-"""Which project a folder belongs to, and which files a command changed. Only reads: no index, stash or ref moves."""
+"""What hermesd needs to know of a repository. It only reads: no index, stash or ref moves. Every call blocks."""
 
 import contextlib
-import logging
+import hashlib
+import io
 import os
-import stat
-import subprocess
-import time
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
-
-from msgspec import Struct
+from typing import Protocol
 
 from hermesd.core.errors import HermesError
-from hermesd.core.text import scrub
-from hermesd.workspace import disk
-from hermesd.workspace.content import Content
-from hermesd.workspace.proposal import Change
 
-logger = logging.getLogger(__name__)
+_REGULAR_AND_UNFLAGGED = re.compile(r"H 100\d+ (\w+) 0\t(.*)", re.DOTALL)
+_CHECKOUT = re.compile(rb"^(\w+) (\w+) [^\t]*\tcheckout: ", re.MULTILINE)
 
-MAX_CHANGED_FILES = 200
-MAX_TRACKED_BYTES = 4 * 1024 * 1024
-_MAX_SNAPSHOT_BYTES = 64 * 1024 * 1024
-_MAX_KEPT_FILES = 2000
-_TIMEOUT_S = 20
-_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+class Git(Protocol):
+    def __call__(self, top: Path, *arguments: str, input: bytes = b"") -> bytes: ...
 
 
 def work_tree(folder: Path) -> Path | None:
@@ -38,7 +30,7 @@ def project_of(folder: Path) -> Path:
     if top is None or top == Path.home():
         return folder
     try:
-        private = (top / (top / ".git").read_text().removeprefix("gitdir:").strip()).resolve()
+        private = _private_file(top, "").resolve()
         # Git's own link back, since a downloaded folder could claim to belong to any repository.
         if Path(private, (private / "gitdir").read_text().strip()).resolve() != top / ".git":
             return top
@@ -50,136 +42,74 @@ def project_of(folder: Path) -> Path:
     return common.parent if common.name == ".git" else common
 
 
-class _Git(Struct, frozen=True):
-    top: Path
-    env: Mapping[str, str]
-    launcher: tuple[str, ...]
-
-    def __call__(self, *arguments: str) -> bytes:
-        command = [*self.launcher, "git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false"]
-        env = {name: value for name, value in self.env.items() if name not in _REDIRECTIONS}
-        try:
-            return subprocess.run(
-                [*command, *arguments],
-                cwd=self.top,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TIMEOUT_S,
-                check=True,
-            ).stdout
-        except (OSError, subprocess.SubprocessError) as error:
-            raise HermesError(f"git {arguments[0]} failed: {error}") from None
+def branch_of(folder: Path) -> str | None:
+    """The branch that is checked out. None outside a repository, and on a detached head."""
+    with contextlib.suppress(OSError, ValueError):
+        if top := work_tree(folder):
+            _, attached, name = _private_file(top, "HEAD").read_text().strip().partition("ref: refs/heads/")
+            return name if attached else None
+    return None
 
 
-class Snapshot(Struct, frozen=True):
-    """A work tree, as its commit and the files that differ from it."""
-
-    top: Path
-    git: _Git
-    commit: str | None
-    dirty: dict[str, tuple[bytes | None, int | None]]
-    unkept: dict[str, object]  # the stamps of files too large or too many to keep
-    ignored: set[str]  # files, and folders with a final slash
-    taken_ns: int
-
-    def changes(self) -> tuple[list[Change], list[str]]:
-        """What has changed since, and the names of changed files that cannot be undone."""
-        commit, names, _ = _status(self.git)
-        if commit and commit != self.commit:
-            listing = ("diff-tree", self.commit, commit) if self.commit else ("ls-tree", commit)
-            moved = self.git(listing[0], "-r", "-z", "--name-only", *listing[1:])
-            names |= set(os.fsdecode(moved).split("\0")[:-1])
-        missed = [name for name, stamp in self.unkept.items() if disk.stamp(f"{self.top}/{name}") != stamp]
-        fresh = []
-        for name in sorted(name for name in names if name not in self.dirty and name not in self.unkept):
-            # A file that the command merely stopped ignoring is not new, and undo must not delete it.
-            if not self._was_ignored(name):
-                fresh.append(name)
-            elif (stamp := disk.stamp(self.top / name)) and stamp[1] > self.taken_ns:
-                missed.append(name)
-        missed += fresh[MAX_CHANGED_FILES:]
-        earlier = self.dirty | self._committed(fresh[:MAX_CHANGED_FILES], missed)
-        changes: list[Change] = []
-        room = _MAX_SNAPSHOT_BYTES
-        for name, (before, mode) in sorted(earlier.items()):
-            path = self.top / name
-            try:
-                after, _ = _read(path)
-            except HermesError:
-                missed.append(name)
-                continue
-            if before != after and (room <= 0 or len(changes) == MAX_CHANGED_FILES):
-                missed.append(name)
-            elif before != after:
-                sides = [None if data is None else Content.decode(data) for data in (before, after)]
-                changes.append(Change(path, path, sides[0], sides[1], mode))
-                room -= len(after or b"")
-        return changes, [scrub(name) for name in missed]
-
-    def _was_ignored(self, name: str) -> bool:
-        folders = (name[: n + 1] for n, letter in enumerate(name) if letter == "/")
-        return bool(self.ignored) and (name in self.ignored or any(folder in self.ignored for folder in folders))
-
-    def _committed(self, names: list[str], missed: list[str]) -> dict[str, tuple[bytes | None, int | None]]:
-        found: dict[str, tuple[bytes | None, int | None]] = dict.fromkeys(names, (None, None))
-        if not (self.commit and names):
-            return found
-        room = _MAX_SNAPSHOT_BYTES
-        for row in self.git("ls-tree", "-r", "-l", "-z", self.commit, "--", *names).split(b"\0")[:-1]:
-            facts, name = os.fsdecode(row).split("\t", 1)
-            mode, _, blob, size = facts.split()
-            if name not in found:
-                continue  # It was in a folder that a file has replaced.
-            if not mode.startswith("100") or int(size) > min(room, MAX_TRACKED_BYTES):
-                del found[name]
-                missed.append(name)
-                continue
-            # With filters, so that line endings are those of a checkout.
-            data = self.git("cat-file", "--filters", f"--path={name}", blob)
-            found[name], room = (data, int(mode, 8) & 0o777), room - len(data)
-        return found
+def ignored(git: Git, top: Path) -> set[str]:
+    """The full paths of the ignored files and folders, without what those folders hold."""
+    listing = git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return {os.path.join(top, name).rstrip("/") for name in _names(listing)}
 
 
-def snapshot(folder: Path, env: Mapping[str, str], launcher: Sequence[str] = ()) -> Snapshot | None:
-    """None outside a repository, or where git fails. `launcher` starts git, for instance in a sandbox."""
-    if not (top := work_tree(folder.resolve())):
-        return None
-    git = _Git(top, env, tuple(launcher))
-    try:
-        commit, names, ignored = _status(git)
-    except HermesError as error:
-        logger.warning("Changes by a command will not be tracked: %s", error)
-        return None
-    dirty: dict[str, tuple[bytes | None, int | None]] = {}
-    stamps: dict[str, object] = {}
-    room = _MAX_SNAPSHOT_BYTES
-    for name in sorted(names):
-        if len(dirty) < _MAX_KEPT_FILES:
-            with contextlib.suppress(HermesError):
-                dirty[name] = data, _ = _read(top / name, min(room, MAX_TRACKED_BYTES))
-                room -= len(data or b"")
-        if name not in dirty:
-            stamps[name] = disk.stamp(f"{top}/{name}")
-    return Snapshot(top, git, commit, dirty, stamps, ignored, time.time_ns())
+def blob_id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
-def _read(path: Path, limit_bytes: int = MAX_TRACKED_BYTES) -> tuple[bytes | None, int | None]:
-    if os.path.realpath(path) != str(path) or scrub(str(path)) != str(path):
-        raise HermesError("Links, and names that are not Unicode, are not tracked.")
-    found = disk.read(path, limit_bytes)
-    return (found[0], stat.S_IMODE(found[1].st_mode)) if found else (None, None)
+def exact_blobs(git: Git, top: Path, sizes: Mapping[str, int]) -> dict[str, str]:
+    """The blob ids of those of these files, given with their sizes, whose very bytes git holds."""
+    plain = ":(attr:!filter !ident !working-tree-encoding)"
+    rows = map(_REGULAR_AND_UNFLAGGED.fullmatch, _names(git(top, "ls-files", "-z", "--stage", "-v", "--", plain)))
+    dirty = set(_names(git(top, "diff-files", "-z", "--name-only", "--ignore-submodules")))
+    blobs = {path: row[1] for row in rows if row and row[2] not in dirty and (path := f"{top}/{row[2]}") in sizes}
+    found = git(
+        top, "cat-file", "--batch-check=%(objectsize)", input="".join(f"{x}\n" for x in blobs.values()).encode()
+    )
+    # A file whose line endings git has converted differs from its blob in size.
+    pairs = zip(blobs.items(), found.splitlines(), strict=True)
+    return {path: blob for (path, blob), size in pairs if size == b"%d" % sizes[path]}
 
 
-def _status(git: _Git) -> tuple[str | None, set[str], set[str]]:
-    """The commit, the files that differ from it, and what is ignored."""
-    options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall", "--ignore-submodules"
-    commit, names, ignored = None, set(), set()
-    for row in os.fsdecode(git("status", *options, "--ignored=matching")).split("\0"):
-        if row.startswith("# branch.oid ") and not row.endswith("(initial)"):
-            commit = row.split()[-1]
-        elif row.startswith("! "):
-            ignored.add(row[2:])
-        elif fields := {"1": 8, "u": 10, "?": 1}.get(row[:1]):
-            names.add(row.split(" ", fields)[-1])
-    return commit, names, ignored
+def read_blobs(git: Git, top: Path, blobs: Collection[str]) -> dict[str, bytes]:
+    """Those of the blobs that the repository still has."""
+    found = {}
+    with contextlib.suppress(HermesError):
+        output = io.BytesIO(git(top, "cat-file", "--batch", input="".join(f"{x}\n" for x in blobs).encode()))
+        while header := output.readline().split():
+            if header[1] == b"blob":
+                found[header[0].decode()] = output.read(int(header[2]) + 1)[:-1]
+    return found
+
+
+def reflog_size(top: Path) -> int:
+    with contextlib.suppress(OSError, ValueError):
+        return _private_file(top, "logs/HEAD").stat().st_size
+    return 0
+
+
+def checked_out_since(git: Git, top: Path, reflog_size: int) -> dict[str, tuple[str, str]]:
+    """The files that a switch of branch has replaced since the reflog had that size, with their old and new blobs."""
+    with contextlib.suppress(OSError, ValueError, HermesError), _private_file(top, "logs/HEAD").open("rb") as log:
+        log.seek(reflog_size)
+        if moves := _CHECKOUT.findall(log.read()):
+            rows = _names(
+                git(top, "diff-tree", "-r", "-z", "--no-renames", moves[0][0].decode(), moves[-1][1].decode())
+            )
+            pairs = zip(map(str.split, rows[::2]), rows[1::2], strict=True)
+            return {f"{top}/{name}": (facts[2], facts[3]) for facts, name in pairs}
+    return {}
+
+
+def _private_file(top: Path, name: str) -> Path:
+    """In a linked worktree or a submodule, `.git` is a file that says where the folder is."""
+    link = top / ".git"
+    return (link if link.is_dir() else top / link.read_text().removeprefix("gitdir:").strip()) / name
+
+
+def _names(listing: bytes) -> list[str]:
+    return os.fsdecode(listing).split("\0")[:-1]

@@ -1,33 +1,36 @@
 """Writes an approved proposal, all of it or none."""
 
+import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
 from msgspec import Struct, structs
 
-from hermesd.core.entries import Edited, FileEdit
-from hermesd.core.errors import HermesError
+from hermesd.core.entries import Edited, Entry, FileEdit, Folder, NodeEdit, Noted, Noticed
+from hermesd.core.errors import EditorStalled, HermesError
 from hermesd.core.text import clip, fenced
 from hermesd.store import edits
 from hermesd.store.database import Database, Statement
 from hermesd.workspace import disk, merging
-from hermesd.workspace.content import Content, size_of
-from hermesd.workspace.files import Files, View
+from hermesd.workspace.content import Content, data_of, size_of
+from hermesd.workspace.files import Files, View, open_on_disk
+from hermesd.workspace.lines import to_lf
 from hermesd.workspace.offload import offload
 from hermesd.workspace.proposal import Change, Proposal, describe_change, holds, rebase
 from hermesd.workspace.recovery import recover
+from hermesd.workspace.snapshots import Difference
 
 __all__ = ["Landed", "Lander", "Record", "recover"]
 
 logger = logging.getLogger(__name__)
 
 # Appends an entry to the session's log, in one transaction with the statements.
-Record = Callable[[Edited, list[Statement]], Awaitable[None]]
+Record = Callable[[Entry, list[Statement]], Awaitable[None]]
 
 
 class Landed(Struct, frozen=True):
@@ -45,6 +48,7 @@ class _Step(Struct, frozen=True):
     approved: Change
     view: View
     content: Content | None
+    only_in_buffer: bool = False  # it was written, and the editor did not save it
 
 
 class Lander(Struct, frozen=True):
@@ -52,7 +56,7 @@ class Lander(Struct, frozen=True):
     database: Database
     session: str
     record: Record
-    stored: set[str | None] = set()  # digests that the database is known to hold
+    stored: set[str] = set()  # digests that the database is known to hold
 
     async def land(self, proposal: Proposal, entry: Edited) -> list[Landed]:
         """`entry` says what kind of edit this is; its files are filled in."""
@@ -60,22 +64,30 @@ class Lander(Struct, frozen=True):
             for real in sorted({step.real for step in proposal.steps}):
                 await locks.enter_async_context(self.files.desk.lock(real))
             try:
-                plan = [await self._recheck(step) for step in proposal.steps]
+                plan = [await self._recheck(step, entry) for step in proposal.steps]
             except HermesError as error:
                 raise HermesError(f"Nothing was written: {error}") from None
             with anyio.CancelScope(shield=True):
                 return await self._write_all(plan, entry)
         raise AssertionError("A shielded scope is not cancelled")
 
-    async def remember(self, changes: Iterable[Change]) -> None:
-        """Log changes that something else has made, so that they can be undone."""
-        files, blobs = await self._stored(list(changes))
-        await self.record(Edited(files), [blobs])
+    async def remember(self, changes: Sequence[Difference], entry: Edited) -> None:
+        """Log what a command has changed, so that it can be undone."""
+        contents = [data for change in changes for data in (change.before, change.after)]
+        names, blobs = await self._blobs(contents)
+        files = (
+            FileEdit(change.path, before, after, change.mode, change.only_copy, change.source, change.uncertain)
+            for change, before, after in zip(changes, names[::2], names[1::2], strict=True)
+        )
+        await self.record(structs.replace(entry, files=tuple(files)), [blobs])
 
-    async def _recheck(self, step: Change) -> _Step:
+    async def _recheck(self, step: Change, entry: Edited) -> _Step:
         view = await self.files.open(step.path)
         if view.real != step.real:
             raise HermesError(f"{step.path} now leads to {view.real}, which was not approved.")
+        if view.obstacle and entry.action != "edit":
+            # Commands make and change read-only files, and the user has asked to take that back.
+            view = structs.replace(view, obstacle=None, editor=view.editor if view.unsaved else None)
         await self.files.check_editable(view)
         content = step.result
         if view.content != step.base:
@@ -98,7 +110,7 @@ class Lander(Struct, frozen=True):
         stale = list(abandoned)
         beginning = edits.beginning(journal, self.session, structs.replace(entry, files=files))
         await self.database.write(blobs, beginning, *map(edits.finishing, stale))
-        self.stored.update(file.after for file in files)
+        self.stored.update(row[1] for row in blobs[1])
         abandoned[:] = [row for row in abandoned if row not in stale]
         new_folders = {p for step in plan if not step.view.status for p in step.view.real.parents if not p.exists()}
         landed: list[Landed] = []
@@ -108,7 +120,7 @@ class Lander(Struct, frozen=True):
                 await self.database.flush()  # A power cut can tear such a write, and only the journal could mend it.
             for step in plan:
                 if landed and step.view.editor:
-                    step = await self._recheck(step.approved)  # Saving the others has given the user time to type.
+                    step = await self._recheck(step.approved, entry)  # The user has had time to type.
                 doubtful = [step] if step.view.editor else []
                 landed.append(await self._write(step))
                 doubtful = []
@@ -116,9 +128,15 @@ class Lander(Struct, frozen=True):
             if (actual := [item.change for item in landed]) != intended:
                 files, blobs = await self._stored(actual)
                 statements.append(blobs)
-            await self.record(structs.replace(entry, files=files), statements)
+            folders = [NodeEdit(str(x), None, Folder(x.stat().st_mode & 0o7777)) for x in new_folders if x.is_dir()]
+            await self.record(structs.replace(entry, files=files, nodes=(*entry.nodes, *folders)), statements)
         except (HermesError, OSError) as error:
-            outcome = await self._roll_back(landed, doubtful, new_folders)
+            stalled = isinstance(error, EditorStalled)
+            outcome = await self._roll_back(landed, doubtful, new_folders, stalled)
+            if isinstance(error, EditorStalled):
+                late = asyncio.create_task(self._take_back_later(doubtful[0], error.answer))
+                self.files.desk.late_writes.add(late)
+                late.add_done_callback(self.files.desk.late_writes.discard)
             try:
                 await self.database.write(edits.finishing(journal))
             except HermesError:
@@ -133,40 +151,62 @@ class Lander(Struct, frozen=True):
             raise HermesError(f"{view.path} reads back without the edit: the editor did not keep it.")
         return Landed(step.approved, view, content, after)
 
-    async def _roll_back(self, landed: list[Landed], doubtful: list[_Step], new_folders: set[Path]) -> str:
-        stuck = []
-        written = [(item.before, item.after.content) for item in landed] + [(x.view, x.content) for x in doubtful]
-        for before, content in reversed(written):
-            try:
-                now = await self.files.open(before.path)
-                earlier = await to_thread.run_sync(rebase, content, before.content, now.content)
-                if earlier != now.content:
-                    await self.files.write(now, earlier, before.mode)
-            except (HermesError, OSError, merging.Conflict) as error:
-                logger.warning("Could not roll back %s: %s", before.path, type(error).__name__)
-                stuck.append(str(before.path))
-        for folder in sorted(new_folders, reverse=True):
+    async def _roll_back(self, landed: list[Landed], doubtful: list[_Step], folders: set[Path], stalled: bool) -> str:
+        written = [_Step(x.approved, x.before, x.after.content, x.after.unsaved) for x in landed] + doubtful
+        stuck = [str(step.view.path) for step in reversed(written) if not await self._take_back(step, stalled)]
+        for folder in sorted(folders, reverse=True):
             with contextlib.suppress(OSError):
                 folder.rmdir()
-        return (
-            f"These may still hold part of the edit, so read them: {', '.join(stuck)}" if stuck else "Nothing changed."
-        )
+        if stuck:
+            return f"The edit was taken back, but these may still hold part of it, so read them: {', '.join(stuck)}"
+        if stalled:
+            return "The edit was taken back. If the editor still makes that write, it will be taken back as well."
+        return "Nothing changed."
+
+    async def _take_back(self, step: _Step, stalled: bool) -> bool:
+        """Undo one write through the editor, or on disk where the editor fails. Returns whether it is gone."""
+        before = step.view
+        for open_file in (open_on_disk,) if stalled and not step.only_in_buffer else (self.files.open, open_on_disk):
+            try:
+                now = await open_file(before.path)
+                earlier = await to_thread.run_sync(rebase, step.content, before.content, now.content)
+                if earlier == now.content:
+                    # Where the editor cannot be asked, a write that it has not saved is still in its buffer.
+                    return open_file is not open_on_disk or not step.only_in_buffer
+                after = await self.files.write(now, earlier, before.mode)
+                if await to_thread.run_sync(holds, after.content, now.content, earlier) is not False:
+                    if before.editor and not now.editor and step.content:
+                        before.editor.agreed[before.real] = to_lf(step.content.text or "")  # Its buffer now lags.
+                    return True
+            except (HermesError, OSError, merging.Conflict) as error:
+                logger.warning("Could not roll back %s: %s", before.path, type(error).__name__)
+        return False
+
+    async def _take_back_later(self, step: _Step, answer: Awaitable[object]) -> None:
+        with contextlib.suppress(Exception):
+            await answer
+        with contextlib.suppress(HermesError):
+            async with self.files.desk.lock(step.view.real):
+                if await self._take_back(step, stalled=False):
+                    return
+            text = f"The editor wrote {step.view.path} late. It may hold part of an edit that was taken back."
+            await self.record(Noticed(text), [])
+            await self.record(Noted(text), [])
 
     async def _stored(self, changes: list[Change]) -> tuple[tuple[FileEdit, ...], Statement]:
-        fresh: dict[str, bytes] = {}
+        names, blobs = await self._blobs([data_of(side) for change in changes for side in (change.base, change.result)])
+        sides = zip(changes, names[::2], names[1::2], strict=True)
+        return tuple(FileEdit(str(change.path), before, after, change.mode) for change, before, after in sides), blobs
 
-        def name(content: Content | None) -> str | None:
-            if content is None:
-                return None
-            if (digest := edits.digest(content.data)) not in self.stored:
-                fresh[digest] = content.data
-            return digest
+    async def _blobs(self, contents: list[bytes | None]) -> tuple[list[str | None], Statement]:
+        """The digest of each content, and the statement that stores them."""
 
-        def store() -> tuple[tuple[FileEdit, ...], Statement]:
-            files = tuple(FileEdit(str(c.path), name(c.base), name(c.result), c.mode) for c in changes)
-            return files, edits.saving_blobs(self.session, fresh)
+        def store() -> tuple[list[str | None], Statement]:
+            names = [None if data is None else edits.digest(data) for data in contents]
+            by_digest = {name: data for name, data in zip(names, contents, strict=True) if name and data is not None}
+            return names, edits.saving_blobs(self.session, by_digest, self.stored)
 
-        return await offload(sum(size_of(change.base, change.result) for change in changes), store)
+        return await offload(sum(len(data or b"") for data in contents), store)
 
 
 def _change(approved: Change, before: View, content: Content | None) -> Change:

@@ -13,7 +13,7 @@ from hermesd.core.errors import HermesError
 from hermesd.store import edits, sessions
 from hermesd.store.database import Database
 from hermesd.workspace import disk, merging
-from hermesd.workspace.content import Content
+from hermesd.workspace.content import content_of
 from hermesd.workspace.proposal import holds, rebase
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class _File:
             data, self._status = disk.read(self._real) or (None, None)
         except HermesError:
             return
-        self._before, self._after, self._now = (x if x is None else Content.decode(x) for x in (before, after, data))
+        self._before, self._after, self._now = map(content_of, (before, after, data))
         in_place = disk.needs_writing_in_place(self._real, self._status)
         self.torn = in_place and data not in (before, after) and _is_torn(before or b"", after or b"", data or b"")
         self.edited = self.torn or holds(self._now, self._before, self._after)

@@ -5,21 +5,23 @@ import os
 import re
 import secrets
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
-from hermesd.workspace import disk, git
-from hermesd.workspace.content import Content
-from hermesd.workspace.proposal import Change
+from hermesd.execution.git import run as run_git
+from hermesd.workspace import diffing, disk, git
+from hermesd.workspace.content import Content, content_of, data_of
+from hermesd.workspace.lines import join, split
+from hermesd.workspace.proposal import Change, holds
 
 NAME = re.compile(r"\w[\w.-]{0,60}", re.ASCII)
 _TIMEOUT_S = 600
+_MAX_HUNKS = 100
 _IDENTITY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -32,6 +34,7 @@ class Worktree(Struct, frozen=True):
     origin: str  # the top of the work tree that it copies
     within: str  # the working directory, relative to either
     base: str  # a commit of the origin as it then was, uncommitted changes included
+    merged: dict[str, list[bytes | None]] = {}  # by the origin's path, how much of a file each merge has carried over
 
     @property
     def name(self) -> str:
@@ -94,12 +97,46 @@ def changes(worktree: Worktree, env: Mapping[str, str]) -> tuple[list[Change], l
             if regular:
                 old = _git(folder, env, "cat-file", "--filters", f"--path={name}", blob) if int(old_mode) else None
                 new = disk.read(folder / name) if int(new_mode) else None
-                before, after = (None if data is None else Content.decode(data) for data in (old, new and new[0]))
-                path = Path(worktree.origin, name)
-                found.append(Change(path, path, before, after, int(new_mode, 8) & 0o777 or None))
+                path, after = Path(worktree.origin, name), content_of(new[0] if new else None)
+                found.append(Change(path, path, content_of(old), after, int(new_mode, 8) & 0o777 or None))
         except HermesError:
             left.append(f"{name} (too large)")
+    # A file that is as it began still differs from what was merged of it.
+    for path in map(Path, worktree.merged.keys() - {str(change.path) for change in found}):
+        now = disk.read(folder / path.relative_to(worktree.origin))
+        found.append(Change(path, path, content := content_of(now[0] if now else None), content))
     return found, left
+
+
+def since_last_merge(worktree: Worktree, change: Change, now: Content | None) -> Change:
+    """The part of a change that is new since its last merge. A merge that the origin has undone does not count."""
+    bases = [change.base, *map(content_of, worktree.merged.get(str(change.path), ()))]
+    while bases[1:] and ((now in bases[:-1] and now != bases[-1]) or holds(now, bases[-2], bases[-1]) is False):
+        bases.pop()
+    return structs.replace(change, base=bases[-1])
+
+
+def note_merged(worktree: Worktree, landed: list[tuple[Change, Content | None]]) -> None:
+    """Record how much of each change the origin's content now holds, as the base of the next merge."""
+    merged = dict(worktree.merged)
+    for change, now in landed:
+        held = change.result if holds(now, change.base, change.result) else _accepted_part(change, now)
+        if held != change.base:
+            merged[str(change.path)] = [*merged.get(str(change.path), ()), data_of(held)]
+    disk.write(_record(Path(worktree.folder)), msgspec.json.encode(structs.replace(worktree, merged=merged)))
+
+
+def _accepted_part(change: Change, now: Content | None) -> Content | None:
+    base, result = change.base, change.result
+    if not (base and result) or base.text is None or result.text is None:
+        return base
+    lines = split(base.text)
+
+    def with_only(chosen: list[diffing.Splice]) -> Content:
+        return base.with_text(join(diffing.apply(lines, chosen)))
+
+    hunks = diffing.splices(lines, split(result.text))[:_MAX_HUNKS]
+    return with_only([hunk for hunk in hunks if holds(now, base, with_only([hunk]))])
 
 
 def remove(worktree: Worktree, env: Mapping[str, str]) -> None:
@@ -124,15 +161,4 @@ def _tree_of(top: Path, env: Mapping[str, str]) -> str:
 
 
 def _git(top: Path, env: Mapping[str, str], *arguments: str, index: str | None = None) -> bytes:
-    command = ["git", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", *arguments]
-    clean = {name: value for name, value in env.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
-    # The agent can write in the work tree, so no program is taken from there.
-    clean["PATH"] = ":".join(p for p in os.get_exec_path(env) if p[:1] == "/" and not Path(p).is_relative_to(top))
-    clean |= {"GIT_INDEX_FILE": index} if index else {}
-    try:
-        done = subprocess.run(command, cwd=top, env=clean, input=b"", capture_output=True, timeout=_TIMEOUT_S)
-    except (OSError, subprocess.SubprocessError) as error:
-        raise HermesError(f"git {arguments[0]} failed: {error}") from None
-    if done.returncode:
-        raise HermesError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[-500:]}")
-    return done.stdout
+    return run_git(top, env, *arguments, timeout_s=_TIMEOUT_S, index=index)

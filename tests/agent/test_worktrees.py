@@ -71,3 +71,19 @@ def test_a_worktree_that_has_gone_stops_prompts_until_it_is_left(hermesd, model,
 def test_without_a_repository_nothing_goes_ahead(hermesd, model):
     assert "not in a git repository" in hermesd.run("run", "--worktree", "Go", code=1).stderr
     assert not model.requests
+
+
+@pytest.mark.parametrize("undone", [False, True])
+@pytest.mark.parametrize("second", ["second", "row 01"])
+def test_a_second_merge_starts_from_what_the_first_carried_over(hermesd, model, path, second, undone):
+    folder = enter(editor := hermesd.editor())
+    turn(editor, model, replace("a", "row 01", "first"), replace("a", "row 20", "twenty"))
+    editor.permit = lambda request: choose("allow", acceptedHunks=["h1"])
+    assert "stays" in editor.say("/worktree merge")
+    editor.permit = "allow"
+    if undone:
+        editor.say("/undo")
+    editor.say(f"/worktree enter {folder.name}")
+    turn(editor, model, replace("a", "first", second))
+    assert "worktree is removed" in editor.say("/worktree merge")
+    assert path.read_text() == ROWS.replace("row 01", second).replace("row 20", "twenty")

@@ -1,9 +1,11 @@
 """Edits through an ACP editor's file access."""
 
+import threading
 from pathlib import Path
 
 import pytest
 
+from tests.support.installation import eventually
 from tests.support.model import call
 from tests.workspace.scenes import ROWS, meanwhile, patch, replace, tree, turn, update, write
 
@@ -130,3 +132,54 @@ def test_the_buffers_of_two_editors_are_never_merged(hermesd, model, project):
     second = hermesd.editor(buffers={}).load(first.session)
     turn(second, model, replace("a", "row 03", "theirs"))
     assert (path.read_text(), first.received(WRITE)) == (ROWS.replace("row 03", "theirs"), [])
+
+
+def test_an_editor_that_stops_taking_writes_is_put_right_on_disk(hermesd, model, project):
+    write(project, a="one\n", b="two\n")
+    editor = hermesd.editor(buffers={})
+
+    def saving(params):
+        if len(editor.received(WRITE)) > 1:
+            raise OSError("no")
+        editor.buffers[path := Path(params["path"])] = params["content"]
+        path.write_text(params["content"])
+        return {}
+
+    editor.handlers[WRITE] = saving
+    assert "Nothing changed." in turn(editor, model, patch(update("a", "one", "1"), update("b", "two", "2")))
+    assert tree(project) == {"a": b"one\n", "b": b"two\n"}
+    assert turn(editor, model, call("read_file", path="a")) == "1\tone"
+
+
+def test_half_an_edit_that_is_stuck_in_a_buffer_is_named(hermesd, model, project):
+    a, _ = write(project, a="one\n", b="two\n")
+    editor = hermesd.editor(buffers={})
+
+    def holding(params):
+        if editor.buffers:
+            raise OSError("no")
+        editor.buffers[Path(params["path"])] = params["content"]
+        return {}
+
+    editor.handlers[WRITE] = holding
+    result = turn(editor, model, patch(update("a", "one", "1"), update("b", "two", "2")))
+    assert result.endswith(f"may still hold part of it, so read them: {a}")
+
+
+def test_a_write_that_the_editor_makes_too_late_is_taken_back(hermesd, model, project):
+    """It takes as long as the daemon waits for an editor."""
+    write(project, a="one\n", b="two\n")
+    editor, wake = hermesd.editor(buffers={}), threading.Event()
+
+    def saving(params):
+        if params["content"] == "2\n":
+            wake.wait()
+        Path(params["path"]).write_text(params["content"])
+        return {}
+
+    editor.handlers[WRITE] = saving
+    result = turn(editor, model, patch(update("a", "one", "1"), update("b", "two", "2")))
+    assert "If the editor still makes that write, it will be taken back as well." in result
+    wake.set()
+    editor.wait(lambda message: message.get("params", {}).get("content") == "two\n")
+    eventually(lambda: tree(project) == {"a": b"one\n", "b": b"two\n"})

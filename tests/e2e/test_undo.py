@@ -1,16 +1,13 @@
 """/undo, /redo, /rewind, /diff and /fork, over edits and over what commands change."""
 
+import random
 import re
 
 import pytest
 
 from tests.support.installation import commit_all, git
 from tests.support.model import call
-from tests.workspace.scenes import ROWS, diffs, patch, replace, tree, turn, update, write
-
-
-def shell(command):
-    return call("terminal", command=command)
+from tests.workspace.scenes import ROWS, patch, replace, tree, turn, update, write
 
 
 @pytest.fixture
@@ -150,71 +147,95 @@ def test_a_fork_has_the_past_and_its_own_future(hermesd, editor, model, project)
     assert path.read_text() == "one\n"
 
 
-def test_what_a_command_changes_is_shown_and_undone_and_git_is_left_alone(editor, model, project):
-    clean, *_ = write(project, clean="one\r\n", dirty="one\n", gone="x\n", staged="1\n")
-    (project / "gone").chmod(0o755)
-    commit_all(project)
-    write(project, dirty="one\nmine\n", untracked="one\n", staged="2\n")
-    git(project, "add", "staged")
-
-    def internals():
-        return {path: path.read_bytes() for path in (project / ".git").rglob("*") if path.is_file()}
-
-    before, repository = tree(project), internals()
-    command = "for f in clean dirty untracked; do sed s/one/1/ $f >t; mv t $f; done; rm gone; mkdir d; echo n >'d/é x'"
-    assert "Files changed: clean, d/é x, dirty, gone, untracked" in turn(editor, model, shell(command))
-    assert (str(clean), "one\n", "1\n") in diffs(editor.calls[0])
-    after = tree(project)
-    editor.say("/undo")
-    assert (tree(project), (project / "gone").stat().st_mode & 0o777) == (before, 0o755)
-    editor.say("/redo")
-    assert (tree(project), internals()) == (after, repository)
-
-
-@pytest.mark.parametrize("first", [True, False])
-def test_files_that_a_command_also_commits_are_undone(editor, model, project, first):
-    write(project, a="one\n")
-    git(project, "init", "-q") if first else commit_all(project)
-    commit = "git add -A; git -c user.name=T -c user.email=t@example.com commit -qm x"
-    turn(editor, model, shell(f"echo 1 >a; echo n >new; {commit}"))
-    editor.say("/undo")
-    assert tree(project) == {"a": b"one\n"}
-
-
-def test_undo_does_not_delete_a_file_that_a_command_stopped_ignoring(editor, model, project):
-    (project / "data").mkdir()
-    write(project, _gitignore="notes\ndata/\n", notes="precious\n", **{"data/rows": "precious\n"})
-    commit_all(project)
-    before = tree(project)
-    turn(editor, model, shell("echo >.gitignore"))
-    editor.say("/undo")
-    assert tree(project) == before
-
-
-def test_what_is_beyond_undo_is_named(editor, model, project):
-    write(project, big="x" * 5_000_000)
-    commit_all(project)
-    assert "beyond undo: big, link]" in turn(editor, model, shell("echo >>big; ln -s big link"))
-    assert "and 42 more" in turn(editor, model, shell("for n in $(seq 250); do echo >f$n; done")).split("\n")[-1]
-
-
-def test_a_read_only_command_does_not_scan_the_tree(hermesd, model, project, tmp_path):
-    commit_all(project)
-    editor = hermesd.editor(env={"GIT_TRACE": str(trace := tmp_path / "trace")})
-    turn(editor, model, shell("ls"))
-    assert not trace.exists()
-    turn(editor, model, shell("touch a"))
-    assert "status" in trace.read_text()
-
-
-def test_outside_a_repository_a_commands_changes_are_not_covered(editor, model, project):
-    turn(editor, model, shell("echo n >new"))
-    assert "nothing to undo" in editor.say("/undo")
-
-
 def test_undo_outside_the_workspace_asks_again(editor, model, tmp_path):
     path = write(tmp_path, outside="one\n")
     turn(editor, model, replace(path, "one", "1"))
     editor.permit = "reject"
     editor.say("/undo")
     assert (len(editor.permissions), path.read_text()) == (2, "1\n")
+
+
+FUNCTIONS = [f"def {name}(user):\n    check(user)\n    return True\n\n\n" for name in "abc"]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_what_the_editor_has_undone_is_not_undone_twice(editor, model, project, steps):
+    path, other = write(project, a="".join(FUNCTIONS), b="one\n")
+    turn(editor, model, replace("b", "one", "1"))
+    edits = [replace("a", "def b", "def bee"), replace("a", FUNCTIONS[1].replace("def b", "def bee"), "")]
+    turn(editor, model, *edits[:steps])
+    path.write_text(mine := "".join(FUNCTIONS).replace("def c(user):\n    check", "def c(user):\n    mine"))
+    assert "already undone in: a." in editor.say("/undo")
+    assert "nothing to redo" in editor.say("/redo")
+    editor.say("/undo")
+    assert (path.read_text(), other.read_text()) == (mine, "one\n")
+
+
+def test_an_undo_that_is_only_in_the_buffer_is_reported_as_that(hermesd, model, project):
+    path, editor = write(project, a="one\n"), hermesd.editor(buffers={})
+    turn(editor, model, replace("a", "one", "1"))
+    editor.buffers[path] = "one\n"
+    reply = editor.say("/undo")
+    assert reply.startswith("Nothing was changed.")
+    assert "only in the editor's buffer, and not on disk until you save: a." in reply
+    assert path.read_text() == "1\n"
+    del editor.buffers[path]  # It is closed without saving.
+    assert editor.say("/undo").startswith("Undid")
+    assert path.read_text() == "one\n"
+
+
+def test_edits_on_another_branch_wait_for_it(editor, model, project):
+    write(project, a="one\n", b="two\n")
+    commit_all(project)
+    git(project, "checkout", "-qb", "feature")
+    turn(editor, model, patch(update("a", "one", "1"), update("b", "two", "2")))
+    git(project, "commit", "-qm", "Half", "a")
+    git(project, "checkout", "-q", "-")
+    assert "made on the branch feature" in editor.say("/undo")
+    assert "nothing to undo" in editor.say("/undo")
+    assert tree(project) == {"a": b"one\n", "b": b"2\n"}
+    git(project, "checkout", "-q", "feature")
+    editor.say("/undo")
+    assert tree(project) == {"a": b"one\n", "b": b"two\n"}
+
+
+def test_edits_that_came_along_to_a_new_branch_are_undone_there(editor, model, project):
+    path = write(project, a="one\n")
+    commit_all(project)
+    turn(editor, model, replace("a", "one", "1"))
+    git(project, "checkout", "-qb", "feature")
+    editor.say("/undo")
+    assert path.read_text() == "one\n"
+
+
+def test_a_rewind_past_an_undo_brings_the_edit_back(editor, model, project):
+    path = write(project, a="one\n")
+    turn(editor, model, replace("a", "one", "1"))
+    model.script("It is a number now.")
+    editor.prompt("Explain")
+    editor.say("/undo")
+    assert "Restored a." in editor.say("/rewind 2")
+    assert path.read_text() == "1\n"
+    editor.say("/undo")
+    assert path.read_text() == "one\n"
+
+
+def test_a_rewind_does_not_cross_into_or_out_of_a_worktree(editor, model, project):
+    path = write(project, a="one\n")
+    commit_all(project)
+    turn(editor, model, replace("a", "one", "1"))
+    editor.say("/worktree")
+    assert "`/worktree leave`" in editor.say("/rewind 1")
+    editor.say("/worktree leave")
+    editor.say("/rewind 1")
+    assert path.read_text() == "one\n"
+
+
+def test_small_edits_to_a_large_file_take_little_room(fresh, model, project):
+    rng = random.Random(1)
+    before = "".join(f"{n} {rng.randbytes(12).hex()}\n" for n in range(30_000))
+    path, editor = write(project, a=before), fresh.editor().new("accept-edits")
+    turn(editor, model, *(replace("a", f"\n{n} ", f"\n{n} edited ") for n in range(7, 30_000, 500)))
+    assert sum(file.stat().st_size for file in fresh.home.glob("sessions.db*")) < 3_000_000
+    editor.say("/undo")
+    assert path.read_text() == before

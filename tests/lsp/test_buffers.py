@@ -5,8 +5,9 @@ import asyncio
 import pytest
 from lsprotocol import types
 
+from tests.support.installation import eventually
 from tests.support.model import call
-from tests.workspace.scenes import ROWS, replace, turn, write
+from tests.workspace.scenes import ROWS, replace, tree, turn, write
 
 
 @pytest.fixture
@@ -107,3 +108,18 @@ async def test_a_buffer_opened_through_a_link_is_the_same_file(connect, work, pr
     await editor.type(link, "row 20", "typed")
     await work(replace("a", "row 03", "theirs"))
     assert (editor.text(link), editor.text(path)) == (ROWS.replace("row 20", "typed").replace("row 03", "theirs"), ROWS)
+
+
+async def test_a_save_during_a_command_is_not_that_commands_change(connect, work, project):
+    mine, editor = write(project, mine="one\n"), await connect()
+    await editor.open(mine)
+    command = "touch made ../started; until [ -e ../go ]; do sleep 0.02; done"
+    running = asyncio.create_task(work(call("terminal", command=command)))
+    await asyncio.to_thread(eventually, (project.parent / "started").exists)
+    await editor.type(mine, "one", "typed")
+    await editor.save(mine)
+    await editor.lenses(mine)  # Its answer shows that the daemon has heard of the save.
+    (project.parent / "go").touch()
+    assert (await running).endswith("[Files changed: made]")
+    assert "You saved these while" in await work("/undo")
+    assert tree(project) == {"mine": b"typed\n"}

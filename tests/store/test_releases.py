@@ -1,7 +1,9 @@
 """What each release stored opens whole."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 
 import pytest
 
@@ -9,6 +11,7 @@ from hermesd.knowledge import memory, skills
 from hermesd.knowledge.places import skills_folder
 from tests.acp.test_protocol_files import holds
 from tests.store.write_state import RELEASES, ROOT
+from tests.workspace.scenes import tree, write
 
 PROJECT = str(ROOT / "project")
 
@@ -51,3 +54,21 @@ def test_an_export_is_imported(fresh, release):
     then = json.loads((release / "export.jsonl").read_text())
     now = json.loads(fresh.run("sessions", "export", then["id"]).stdout)
     assert (now["messages"], now["blobs"], len(now["log"])) == (then["messages"], then["blobs"], len(then["log"]))
+
+
+def test_a_stored_turn_can_be_undone(fresh, project, release):
+    """The stored paths are moved to this test's folder, and nothing else is changed."""
+    shutil.copytree(release / "state", fresh.home, dirs_exist_ok=True)
+    with contextlib.closing(sqlite3.connect(fresh.home / "sessions.db")) as database, database:
+        database.execute("UPDATE entries SET body = replace(body, ?, ?)", (PROJECT, str(project)))
+        database.execute("UPDATE sessions SET cwd = ?", (str(project),))
+    fresh.configure()
+    write(project, a_txt="two\n", made="")
+    editor = fresh.editor().load(json.loads((release / "export.jsonl").read_text())["id"])
+    for command, files in (
+        ("/undo", {"a.txt": b"two\n"}),
+        ("/undo", {"a.txt": b"one\n"}),
+        ("/redo", {"a.txt": b"two\n"}),
+    ):
+        editor.say(command)
+        assert tree(project) == files

@@ -13,6 +13,10 @@ def patch(*lines):
     return call("patch", mode="patch", patch="\n".join(["*** Begin Patch", *lines, "*** End Patch"]))
 
 
+def shell(command):
+    return call("terminal", command=command)
+
+
 def update(path, old, new):
     return f"*** Update File: {path}\n@@\n-{old}\n+{new}"
 
@@ -35,6 +39,15 @@ def write(folder, **files):
 def tree(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def state(folder):
+    """Every file, link and folder, with its mode and its bytes or target."""
+
+    def of(path):
+        return path.readlink() if path.is_symlink() else (path.stat().st_mode, path.is_file() and path.read_bytes())
+
+    return {str(path.relative_to(folder)): of(path) for path in folder.rglob("*") if ".git" not in path.parts}
 
 
 def notes(permission):

@@ -1,0 +1,1 @@
+"""Taking changes back, turn by turn, around whatever the user has done since."""
