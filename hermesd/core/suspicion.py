@@ -6,6 +6,7 @@ SECRET = re.compile(
     r"\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|AIza|npm_|[sr]k_live_)(?=[\w-]*[\dA-Z])[\w-]{16,}"
     r"|\bA[KS]IA[0-9A-Z]{16}\b|\beyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]+|-----BEGIN [A-Z ]*PRIVATE KEY-----"
     r"|(?<=://)[^\s/:@]+:(?![$<{])[^\s/@]{3,}(?=@)|(?i:\bbearer\s+)(?=\S*\d)[\w.~+/=-]{12,}"
+    r"|(?i:\bauthorization:\s*basic\s+)[\w+/=]{8,}"
     r"|(?i:(?:password|passwd|secret|token|api[ _-]?key|access[ _-]?key)[\"'`]?\s*(?:[=:]|\bis\b)\s*)"
     r"[\"'`]?(?![$<{/~])(?=[^\s\"'`]*\d)[^\s\"'`]{7,}"
 )

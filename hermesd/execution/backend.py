@@ -27,7 +27,7 @@ QUIET = {
     "PYTHONUNBUFFERED": "1", "GIT_OPTIONAL_LOCKS": "0",
 }  # fmt: skip
 # With these, a command would not mean what the gate took it to mean.
-UNSETTLING = ("BASH_ENV", "ENV", "CDPATH", "SHELLOPTS", "BASHOPTS", "GLOBIGNORE")
+UNSETTLING = ("BASH_ENV", "ENV", "CDPATH", "SHELLOPTS", "BASHOPTS", "GLOBIGNORE", "POSIXLY_CORRECT", "GREP_OPTIONS")
 
 
 class Site(Struct, frozen=True):

@@ -34,6 +34,17 @@ _SHALLOW_VERBS = frozenset({
     "hash-object", "check-ignore", "check-attr", "symbolic-ref", "config", "show", "blame", "grep",
 })  # fmt: skip
 _MAX_INCLUDES = 50
+# A git in a container may accept a repository that the one here would not, so its settings are read regardless.
+_LOOK = ("git", "-c", "core.fsmonitor=", "-c", "safe.directory=*", "-c", "safe.bareRepository=all")
+
+
+class Failed(HermesError):
+    """Git ran, and exited with an error."""
+
+    def __init__(self, message: str, code: int, output: bytes) -> None:
+        super().__init__(message)
+        self.code = code
+        self.output = output
 
 
 def run(
@@ -57,19 +68,19 @@ def run(
         options = [word for setting in _ALWAYS for word in ("-c", setting)]
     else:
         env |= OFFLINE
-        options = _disarming(folder, env, verb not in _SHALLOW_VERBS and "--ignore-submodules" not in arguments)
+        options, _ = _disarming(folder, env, verb not in _SHALLOW_VERBS and "--ignore-submodules" not in arguments)
     if verb == "diff":
         words.insert(at + 1, "--no-ext-diff")
     return _call(folder, env, verb, [*launcher, "git", *options, *words], input, timeout_s)
 
 
-def disarming(folder: Path, env: Mapping[str, str], verb: str) -> list[str]:
-    """The options that, with `OFFLINE`, make somebody else's git command in a folder as safe as `run`. Blocks."""
+def disarming(folder: Path, env: Mapping[str, str], verb: str) -> tuple[list[str], list[str]]:
+    """The options that, with `OFFLINE`, make any git command as safe as `run`, and the settings that they replace."""
     return _disarming(folder, _environment(folder, env) | OFFLINE, verb not in _SHALLOW_VERBS)
 
 
-def _disarming(folder: Path, env: dict[str, str], submodules: bool) -> list[str]:
-    theirs: list[str] = []
+def _disarming(folder: Path, env: dict[str, str], submodules: bool) -> tuple[list[str], list[str]]:
+    theirs: dict[str, str] = {}
     users: list[str] = []
     for place in _repositories(folder, env) if submodules else [folder]:
         for scope, key, value in _settings(place, env):
@@ -81,10 +92,11 @@ def _disarming(folder: Path, env: dict[str, str], submodules: bool) -> list[str]
             elif "=" in key:
                 raise HermesError(f"git was not run, since the setting {key!r} in {place} cannot be switched off.")
             else:
-                theirs.append(f"{key}={harmless}")
+                theirs[key] = f"{key}={harmless}"
     # The last value wins, so the user's own come after those that replace the repository's.
-    settings = (*dict.fromkeys(theirs), *(users if theirs else ()), *_ALWAYS)
-    return ["--no-pager", "--no-optional-locks", *(word for setting in settings for word in ("-c", setting))]
+    sections = tuple(key.partition(".")[0] for key in theirs)
+    settings = (*theirs.values(), *(setting for setting in users if setting.startswith(sections)), *_ALWAYS)
+    return ["--no-pager", "--no-optional-locks", *(word for setting in settings for word in ("-c", setting))], [*theirs]
 
 
 def _repositories(folder: Path, env: dict[str, str]) -> Iterator[Path]:
@@ -92,7 +104,7 @@ def _repositories(folder: Path, env: dict[str, str]) -> Iterator[Path]:
     waiting, seen = [folder], {folder.resolve()}
     while waiting:
         yield (place := waiting.pop())
-        command = ["git", "-c", "core.fsmonitor=", "--no-literal-pathspecs", "ls-files", "--stage", "-z", ":/"]
+        command = [*_LOOK, "--no-literal-pathspecs", "ls-files", "--stage", "-z", ":/"]
         listing = _call(place, env, "ls-files", command, may_fail=True)
         for name in re.findall(rb"\x00160000 [^\t]*\t([^\0]*)", b"\0" + listing):
             inner = (place / os.fsdecode(name)).resolve()
@@ -105,7 +117,7 @@ def _settings(folder: Path, env: dict[str, str]) -> Iterator[tuple[str, str, str
     """Each setting's scope, key and value. A repository's conditional includes count whatever their condition."""
     files = [""]
     for file in files:
-        command = ["git", "config", "--list", "-z", "--show-scope", "--show-origin", "--includes"]
+        command = [*_LOOK, "config", "--list", "-z", "--show-scope", "--show-origin", "--includes"]
         listing = _call(folder, env, "config", [*command, "--file", file] if file else command)
         fields = os.fsdecode(listing).split("\0")
         for scope, origin, setting in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
@@ -152,5 +164,6 @@ def _call(
         missing = isinstance(error, FileNotFoundError) and error.filename == "git"
         raise HermesError(f"git {verb} failed: {'git is not installed.' if missing else error}") from None
     if done.returncode and not may_fail:
-        raise HermesError(f"git {verb} failed: {done.stderr.decode(errors='replace').strip()[-500:]}")
+        said = done.stderr.decode(errors="replace").strip()[-500:]
+        raise Failed(f"git {verb} failed: {said}", done.returncode, done.stdout)
     return done.stdout

@@ -1,189 +1,225 @@
 """What a whole command line amounts to: whether it only reads, what it touches, and which grants would cover it."""
 
-import glob
 import os
 import re
-import shlex
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from hermesd.policy import readonly, shell
+from hermesd.policy import options, readonly, shell, subjects
 from hermesd.policy.danger import danger
-from hermesd.policy.paths import Territory, is_secret
-from hermesd.policy.shell import Segment, Word
+from hermesd.policy.discarding import Repository
+from hermesd.policy.guarding import Guard
+from hermesd.policy.paths import Territory
+from hermesd.policy.reach import MAX_FOLDERS, Reach
+from hermesd.policy.readonly import Reading
+from hermesd.policy.shell import Redirect, Script, Segment, Word
 
-MAX_PATHS = 5000
-_MAX_FOLDERS = 16
-# A grant for one of these covers other tests or files too, though no other options.
-_RUNNERS = re.compile(
-    r"((uv|poetry) run )?(\S*/)?(python[\d.]* -m )?(pytest|unittest|mypy|ruff check)"
-    r"|cargo (test|check|build|clippy)|go (test|vet|build)|(npm|pnpm|yarn) test|(npx )?(jest|vitest run|eslint)"
-)
-# These take a program, settings or a place to write as their next word, which must not vary.
-_STEERING_OPTION = re.compile(
-    r"^@|^-\w*[pcoW]$|^-.*(exec|tool|config|shell|script|temp|ini|flags|plugin|require|runner|setup|report|format"
-    r"|out|dir|file|path|xml|log|pdbcls)"
-)
-# These change what the commands after them mean.
+# These prepare the commands after them, and are part of those commands' grants.
+_PREPARING = frozenset({".", "source", "export", "set"})
+# These change what the commands after them mean, in ways that are not followed.
 _STATEFUL = frozenset({
-    ".", "source", "eval", "exec", "builtin", "command", "cd", "pushd", "popd", "set", "shopt", "alias", "hash",
-    "enable", "trap", "read", "printf", "mapfile", "readarray", "let", "getopts", "umask",
+    "eval", "exec", "builtin", "command", "cd", "pushd", "popd", "shopt", "alias", "hash", "enable", "trap", "read",
+    "printf", "mapfile", "readarray", "let", "getopts", "umask", "declare", "typeset", "local", "readonly",
 })  # fmt: skip
+_BUILTINS = frozenset({"echo", "printf", "pwd", "true", "false", "test", "[", ":", "cd", "time"})
+_MESSAGES = "-m --message --title --body --notes -k --grep"
+# Their output is found out beforehand, since it decides what git shows or where `cd` goes.
+_GIT_VALUE = re.compile(
+    r"\$\(git (merge-base( \w[\w./~^-]*)+|rev-parse (--show-toplevel|(--abbrev-ref |--short )?HEAD)"
+    r"|branch --show-current|describe( --tags| --abbrev=0)*)\)"
+)
 
 
 class Analysis(Struct, frozen=True):
     read_only: bool
     danger: str | None
-    protected: str | None  # why a path that it names needs consent
-    subjects: tuple[str, ...]  # the grants that together would cover it
-    secret: str | None = None  # the same, where that path is a secrets file in the workspace
-
-
-class _Reach:
-    """The paths that a command could touch, as far as its words tell."""
-
-    def __init__(self, cwd: Path, territory: Territory, user_home: str) -> None:
-        self.folders = [cwd]  # where it may be by now
-        self.paths = {cwd: None}
-        self.swept: dict[tuple[Path, bool], None] = {}  # folders read whole, and whether with their hidden files
-        self.certain = True  # False where the words could come to mean something else
-        self._room = MAX_PATHS
-        self._territory = territory
-        self._user_home = user_home
+    protected: str | None  # why a path that it touches needs consent
+    needs: tuple[tuple[str, ...], ...]  # for each part, the subjects of the grants that would cover it
+    whole: str  # the subject of a grant that covers all of it
+    secret: str | None  # why it needs consent even in a sandbox
+    shows_secret: bool  # its output may hold text of a secrets file
+    guarded: str  # the command to run
+    left_out: tuple[str, ...]  # the names of the secrets files that this skips
+    switched_off: tuple[str, ...]  # the repository's git settings that it does not obey
 
     @property
-    def overflowed(self) -> bool:
-        return self._room < 0
-
-    def follow(self, segment: Segment, *, piped: bool) -> None:
-        program, *arguments = [word.text for word in segment.words] or [""]
-        pattern = readonly.pattern_position(program, arguments)
-        words = [
-            word
-            for position, word in enumerate(segment.words[1:])
-            if word.glob or not (program in readonly.PATHLESS or position == pattern)
-        ]
-        named = [path for word in words for path in self.name(word)]
-        if program == "cd":
-            # Whether a cd has happened, or has been undone by a subshell, is not tracked: every outcome is judged.
-            folders = list(dict.fromkeys([*self.folders, *named, *(Path(os.path.normpath(path)) for path in named)]))
-            self.certain &= len(folders) <= _MAX_FOLDERS
-            self.folders = folders[:_MAX_FOLDERS]
-            self.paths |= dict.fromkeys(self.folders)
-        elif program == "git":
-            self.certain &= not any(map(_is_bare_repository, self.folders))
-        elif readonly.reads_whole_folders(program, arguments):
-            swept = [path for path in named if os.path.isdir(path)]
-            self.certain &= program != "diff" or not swept  # It follows the links in a folder.
-            if program != "diff" and not (program == "rg" and piped) and not readonly.names_target(program, arguments):
-                swept += self.folders
-            hidden = program != "rg" or readonly.has_option(
-                arguments, "u.gt", ("hidden", "unrestricted", "glob", "iglob", "type", "ignore-file")
-            )
-            self.swept |= dict.fromkeys((folder, hidden) for folder in swept)
-
-    def name(self, word: Word) -> list[Path]:
-        paths: list[Path] = []
-        for text in self._readings(word.text):
-            for folder in self.folders:
-                if not self.overflowed:
-                    self._room -= 1
-                    paths += [folder / text, *(self._matches(text, folder) if word.glob else ())]
-        self.paths |= dict.fromkeys(paths)
-        return paths
-
-    def _readings(self, text: str) -> Iterator[str]:
-        """Everything in a word that could be taken as a path."""
-        candidates = {text, text.partition("=")[2], text.rpartition(":")[2], text.removeprefix("@")}
-        if re.match(r"-\w", text):
-            # The value may follow any of several bundled options.
-            candidates |= {text[n:] for n in range(2, min(len(text), 64)) if re.fullmatch(r"-\w+", text[:n])}
-        for candidate in sorted(candidates):
-            if candidate not in ("", "/dev/null") and "\0" not in candidate and len(candidate) < 4096:
-                yield candidate
-                if home := re.match(r"(~|\$HOME|\$\{HOME\})(?=/|$)", candidate):
-                    yield self._user_home + candidate[home.end() :]
-
-    def _matches(self, pattern: str, folder: Path) -> list[Path]:
-        """One level at a time, so that no pattern can walk the whole disk."""
-        found = [folder]
-        for part in Path(pattern).parts:
-            if not re.search(r"[*?\[]", part):
-                found = [path / part for path in found]
-                continue
-            loose = re.sub(r"\[.*\]|\[", "*", part)  # Bash knows more kinds of set than Python does.
-            dots = [".."] if re.fullmatch(r"\.[.*?]+|\.\**\[.*\]\**", part) else []  # Before 5.2, .* matches ..
-            names = (path / name for path in found for name in (*dots, *glob.glob(loose, root_dir=path)))
-            found = list(islice(names, max(self._room + 1, 0)))
-            self._room -= len(found)
-            # A file called --output=x becomes an option when a pattern matches it.
-            self.certain &= not any(pattern.startswith(part) and path.name.startswith("-") for path in found)
-        return found
-
-    def concerns(self) -> tuple[str | None, str | None]:
-        """Why it needs consent, and why it would even in a sandbox."""
-        if self.overflowed:
-            return f"it names more than {MAX_PATHS:,} paths, which is too many to check", None
-        territory = self._territory
-        reasons = {path: f"it names {path}, and {why}" for path in self.paths if (why := territory.protection(path))}
-        reals = ((Path(os.path.realpath(path)), reason) for path, reason in reasons.items())
-        secrets = (
-            reason
-            for real, reason in reals
-            if is_secret(real) and os.path.exists(real) and real.is_relative_to(territory.root_of(real))
-        )
-        sweeps = (
-            f"it reads all of {folder}, which may hold secrets (search_files leaves those out)"
-            for folder, hidden in self.swept
-            if territory.hides_protected(folder, hidden=hidden)
-        )
-        return next(iter(reasons.values()), None) or next(sweeps, None), next(secrets, None)
+    def subjects(self) -> tuple[str, ...]:
+        return tuple(forms[0] for forms in self.needs)
 
 
-def analyse(command: str, cwd: Path, territory: Territory, user_home: str) -> Analysis:
+def analyse(command: str, cwd: Path, territory: Territory, env: Mapping[str, str]) -> Analysis:
+    """Blocking."""
     script = shell.parse(command)
-    reach = _Reach(cwd, territory, user_home)
-    for segment in script.segments:
-        reach.follow(segment, piped=segment.fed and "<" not in command)
-    redirected = (*script.reads, *script.writes)
-    for word in redirected:
-        reach.name(word)
-    provable = script.understood and reach.certain and all(word.literal for word in redirected)
-    acting = [segment for segment in script.segments if not readonly.is_read_only(segment)]
-    parts = [*map(_subject, acting), *(f"> {_written(word)}" for word in script.writes)]
-    separable = provable and len(reach.folders) == 1 and all(map(_stands_alone, acting))
-    place = "" if cwd == territory.roots[0] else f" (in {os.path.relpath(cwd, territory.roots[0])})"
-    subjects = tuple(subject + place for subject in dict.fromkeys(parts if separable else [command.strip(" \t\n")]))
-    protected, secret = reach.concerns()
-    return Analysis(provable and not parts, danger(command), protected, subjects, secret)
+    walk = _Walk(script, cwd, territory, env)
+    for index, step in enumerate(script.steps):
+        if isinstance(step, str):
+            walk.reach.pass_operator(step)
+        elif isinstance(step, Redirect):
+            walk.redirect(step)
+        else:
+            walk.segment(step, script.steps[index + 1 : index + 2])
+    return walk.result(command)
 
 
-def _stands_alone(segment: Segment) -> bool:
-    """A part can be granted singly only if it means the same wherever it stands, and leaves the others alone."""
-    words = segment.words
-    # The subject could not tell a pattern's quoted characters from its bare ones.
-    plain = all(word.literal and not (word.glob and re.search(r"[^\w*?./-]", word.text)) for word in words)
-    return plain and not segment.fed and bool(words) and words[0].text not in _STATEFUL
+class _Walk:
+    def __init__(self, script: Script, cwd: Path, territory: Territory, env: Mapping[str, str]) -> None:
+        self.reach = Reach(cwd, territory, env.get("HOME", "/"))
+        self._script, self._cwd, self._territory, self._env = script, cwd, territory, env
+        self._readings: list[tuple[Reading, list[Path]]] = []  # with the folders that each searches or runs git in
+        self._needs: list[tuple[str, ...]] = []
+        self._prepared: list[str] = []
+        self._only_reads = True
+        self._separable = not (script.branches or script.assigned)  # whether its parts can be granted singly
+        self._passed_on = False  # whether what it reads may go to a file, or to a program that does more than read
+        self._provable = script.understood and all(map(self._is_public, script.expanded))
+        self._provable &= all(re.fullmatch(readonly.LOCAL_VARIABLE, name) for name in script.assigned)
+        self._git_values: dict[tuple[Path, str], str] = {}
 
+    def redirect(self, redirect: Redirect) -> None:
+        self.reach.name(redirect.target)
+        self._provable &= redirect.target.literal
+        if redirect.operator != "<":
+            self._passed_on = True
+            # A grant to overwrite a file covers appending to it.
+            self._need([f"{sign} {subjects.written(redirect.target)}" for sign in (redirect.operator, ">")])
 
-def _written(word: Word) -> str:
-    return word.text if word.glob else shlex.quote(word.text)  # `rm *` is not `rm '*'`.
+    def segment(self, segment: Segment, following: Sequence[object]) -> None:
+        known = segment
+        if [word.text for word in segment.words[:1]] in (["git"], ["cd"]) and len(self.reach.here) == 1:
+            known = structs.replace(segment, words=tuple(map(self._filled_in, segment.words)))
+        readings = readonly.readings(known)
+        if readings is None or any(map(self._is_projects_own, enumerate(readings))):
+            return self._act(segment)
+        for reading in readings:
+            if reading.program == "cd":
+                apart = any(step == "|" or isinstance(step, Redirect) for step in following)
+                self.reach.change_folder(reading.paths[0], surely=not (apart or self._script.branches or readings[1:]))
+            else:
+                self._read(reading, piped=self.reach.after == "|" and len(readings) == 1)
+        return None
 
+    def result(self, command: str) -> Analysis:
+        script, reach, concern = self._script, self.reach, self.reach.concern()
+        guard = Guard(self._territory, self._env, confined=not concern)
+        provable = self._provable and reach.certain
+        read_only = provable and self._only_reads
+        # What goes to a file or to another program must be whole, so nothing is skipped there: it asks instead.
+        skip = provable and not self._passed_on
+        uses_git, roots = any(reading.git for reading, _ in self._readings), self._territory.roots
+        named = [path for path in reach.secrets() if uses_git or os.path.exists(path)]  # Git also has deleted files.
+        for reading, folders in [] if script.garbled else self._readings:
+            if reading.git:
+                guard.git(reading, folders, skip=skip and not named)
+            elif reading.searches is not None:
+                guard.search(reading, folders, skip=skip and not named)
+            if reading.unknown and read_only:
+                guard.sieve(reading)
+        unchecked = not read_only and any(reading.unknown for reading, _ in self._readings)
+        whole = command.strip(" \t\n") + self._place(self._cwd)
+        separable = provable and self._separable and not unchecked and not (self._prepared and not self._needs)
+        own = next((path for path in named if any(path.is_relative_to(root) for root in roots)), None)
+        return Analysis(
+            read_only=read_only,
+            danger=danger(command, Repository(tuple(reach.visited)[:MAX_FOLDERS], self._env)) or guard.danger,
+            protected=concern or guard.concern,
+            needs=tuple(dict.fromkeys(self._needs)) if separable else ((whole,),),
+            whole=whole,
+            secret=f"it names {own}, and it may hold secrets" if own else guard.concern,
+            shows_secret=bool(named or guard.concern or unchecked),
+            guarded=guard.applied(script.source),
+            left_out=tuple(sorted(guard.left_out)),
+            switched_off=tuple(sorted(guard.switched_off)),
+        )
 
-def _subject(segment: Segment) -> str:
-    words = list(map(_written, segment.words))
-    for length in range(min(len(words), 5), 0, -1):
-        if _RUNNERS.fullmatch(" ".join(words[:length])) and not any(word.glob for word in segment.words):
-            options = [word.text for word in segment.words[length:] if word.text.startswith(("-", "@"))]
-            if not any(map(_STEERING_OPTION.search, options)):
-                words = [*words[:length], *map(shlex.quote, options), "…"]
-            break
-    return " ".join((*segment.assignments, *words))
+    def _read(self, reading: Reading, *, piped: bool) -> None:
+        reach, folders = self.reach, self.reach.here
+        for text in reading.git.folders if reading.git else ():
+            folders = reach.folders(text, folders)
+            reach.paths |= dict.fromkeys(folders, True)
+        paths = reading.paths[len(reading.git.folders) :] if reading.git else reading.paths
+        named = {word: reach.name(word, content=reading.shows, folders=folders) for word in paths}
+        for word in reading.words:
+            if word.glob and word not in named:
+                reach.name(word, content=False)
+        for word in reading.unknown:
+            if start := re.match(r"\$\{?([A-Z_]+)\}?(?=/|$)", word.text):  # such as $HOME/notes
+                value = "." if start[1] == "PWD" else self._env.get(start[1], "")
+                reach.name(Word(value + word.text[start.end() :]), content=False)
+        if reading.searches is not None:
+            found = [path for word in reading.searches for path in named.get(word, ()) if os.path.isdir(path)]
+            if reading.program == "diff":
+                # Given a folder and a file, it reads the file of that name in the folder.
+                reach.certain &= not found or all(any(map(os.path.isdir, named.get(x, ()))) for x in reading.searches)
+            elif reading.unknown:
+                found += self._territory.roots
+            elif not (reading.searches or (reading.program == "rg" and piped and self._has_only_pipe(reading))):
+                found += folders
+            folders = found
+        self._readings.append((reading, folders))
 
+    def _has_only_pipe(self, reading: Reading) -> bool:
+        """Whether ripgrep surely searches what is piped to it, and not the current folder."""
+        return "<" not in self._script.live and not any(word.text.endswith(("-", "stdin")) for word in reading.words)
 
-def _is_bare_repository(folder: Path) -> bool:
-    """Git would obey a config file there, which is not under .git and so could have been edited unasked."""
-    return any(os.path.exists(p / "HEAD") and not os.path.exists(p / ".git") for p in (folder, *folder.parents))
+    def _act(self, segment: Segment) -> None:
+        program, *arguments = [word.text for word in segment.words] or [""]
+        given = options.split(arguments, _MESSAGES if program in ("git", "gh", "pytest") else "")
+        messages = {option.at for option in given.options if option.name in _MESSAGES.split() and option.value}
+        for at, word in enumerate(segment.words[1:]):
+            if word.glob or at not in messages or not re.search(r"\s", word.text):
+                self.reach.name(word)
+        varies = any("(" in assignment.replace("$(pwd)", "") for assignment in segment.assignments)
+        literal = all(word.literal for word in segment.words)
+        self._passed_on |= segment.fed or varies or not literal
+        self._separable &= literal and not (segment.fed or varies or program in _STATEFUL)
+        if program in _PREPARING:
+            self._only_reads = False
+            self._separable &= not (self._needs or any(word.glob for word in segment.words))
+            self._prepared.append(segment.source + self._place(self.reach.here[0]))
+            self._separable &= len(self.reach.here) == 1
+        else:
+            self._need(subjects.forms(segment))
+
+    def _need(self, forms: list[str]) -> None:
+        self._only_reads = False
+        self._separable &= bool(forms) and len(self.reach.here) == 1
+        place = self._place(self.reach.here[0])
+        self._needs.append(tuple(dict.fromkeys(" && ".join([*self._prepared, form + place]) for form in forms)))
+
+    def _place(self, folder: Path) -> str:
+        root = self._territory.roots[0]
+        return "" if folder == root else f" (in {os.path.relpath(folder, root)})"
+
+    def _is_public(self, variable: str) -> bool:
+        own = re.fullmatch(readonly.LOCAL_VARIABLE, variable) and variable not in self._env
+        return bool(own or variable == "?" or re.fullmatch(readonly.PUBLIC_VARIABLES, variable))
+
+    def _is_projects_own(self, numbered: tuple[int, Reading]) -> bool:
+        """Whether PATH could lead to a program of that name in the workspace."""
+        number, reading = numbered
+        name, home = reading.words[0].text, Path(self._env.get("HOME", "/"))
+        if "/" in name or (number == 0 and name in _BUILTINS):
+            return False
+        roots = [root for root in self._territory.roots if not home.is_relative_to(root)]
+        for entry in os.get_exec_path(self._env):
+            for path in (folder / entry / name for folder in self.reach.here):
+                if os.path.isfile(path):
+                    real = Path(os.path.realpath(path))
+                    places = [real] if real.name.startswith(name) else [real, Path(os.path.realpath(path.parent))]
+                    if any(place.is_relative_to(root) for place in places for root in roots):
+                        return True
+        return False
+
+    def _filled_in(self, word: Word) -> Word:
+        def value(found: re.Match[str]) -> str:
+            key = self.reach.here[0], found[1]
+            if key not in self._git_values and len(self._git_values) < 8:
+                self._git_values[key] = Repository(key[:1], self._env).ask(*found[1].split())
+            said = self._git_values.get(key, "")
+            return said if re.fullmatch(r"[\w/][\w./@+ -]*" if word.quoted else r"[\w/][\w./@+-]*", said) else found[0]
+
+        text = _GIT_VALUE.sub(value, word.text) if word.substituted else word.text
+        known = text != word.text and not re.search(r"[$(\\]", text)
+        return structs.replace(word, text=text, literal=True, substituted=False) if known else word

@@ -5,21 +5,24 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
-from hermesd.policy import shell
-from hermesd.policy.readonly import has_option
+from hermesd.policy import discarding, options, readonly, shell
+from hermesd.policy.discarding import Repository
 
 MAX_NESTING = 5
 _MAX_JUDGED_CHARS = 4 * shell.MAX_COMMAND_BYTES
+_GIT_CALL_CHARS = 1000  # what a git command counts for, since judging it may take a call of git
 _TOO_INVOLVED = "it is too involved to judge"
 _SYSTEM_FILE = r"/dev/(sd|hd|vd|xvd|nvme|disk|mmcblk)|/(etc|boot)/"
 _PYTHON_RUNNERS = frozenset({"system", "popen", "run", "call", "check_call", "check_output", "Popen", "getoutput"})
+_SYSTEM_CALL = re.compile(r"""\b(?:system|exec(?:Sync)?)\s*\(?\s*(["'`])([^"'`]*)\1""")
 _SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "fish"})
 _INTERPRETERS = re.compile(r"(ba|z|da|k|fi)?sh|python[\d.]*|perl|ruby|node|php|source|eval|\.")
 _WRAPPERS = frozenset({
     "env", "command", "builtin", "exec", "nohup", "nice", "ionice", "time", "timeout", "xargs", "setsid", "stdbuf",
-    "watch", "busybox", "find", "parallel", "flock", "uv", "poetry", "npx", "coproc", "strace", "taskset",
+    "watch", "busybox", "parallel", "flock", "uv", "poetry", "npx", "coproc", "strace", "taskset", "pipenv", "pdm",
+    "conda", "bundle", "direnv", "mise", "bunx", "pnpm", "caffeinate", "chronic", "unbuffer",
 })  # fmt: skip
 _ALWAYS = {
     "runs as another user": "sudo su doas pkexec",
@@ -28,43 +31,31 @@ _ALWAYS = {
     "ends processes by name": "killall pkill",
 }
 _PROGRAMS = {program: reason for reason, programs in _ALWAYS.items() for program in programs.split()}
-# Git verbs, with the short options, long options and words that make each destroy something.
-_GIT: dict[str, tuple[str, tuple[str, ...], str]] = {
-    "push": ("fd", ("force", "force-with-lease", "delete", "mirror", "prune"), r"[+:].+"),
-    "reset": ("", ("hard",), ""),
-    "clean": ("f", ("force",), ""),
-    "checkout": ("f", ("force",), r"--|\./?"),
-    "switch": ("f", ("force", "discard-changes"), ""),
-    "branch": ("D", ("force",), ""),
-    "stash": ("", (), "drop|clear"),
-    "reflog": ("", (), "expire|delete"),
-    "worktree": ("f", ("force",), ""),
-    "rm": ("f", ("force",), ""),
-    "update-ref": ("d", (), ""),
-    "filter-branch": ("", (), ".*"),
-    "filter-repo": ("", (), ".*"),
-}
+_DISCARDS = "discards work or rewrites history"
+_NOWHERE = Repository()
 _PHRASES = {
+    _DISCARDS: r"(hg|svn|sl) (revert|purge)\b|hg (up\w*|checkout|co) .*(-C|--clean)\b|jj (restore|abandon)\b"
+    r"|gh (pr checkout|repo sync) .*(-f|--force)\b|patch (.* )?(-\w*R|--reverse)",
     "publishes a package": r"(npm|pnpm|yarn|cargo|uv|poetry) (un)?publish\b|twine upload\b",
-    "destroys infrastructure": r"(terraform|tofu|pulumi) destroy\b|kubectl .*\bdelete\b|docker \w+ prune\b",
+    "destroys infrastructure": r"(terraform|tofu|pulumi) destroy\b|kubectl (\S+ )*delete |docker \w+ prune\b",
     "changes the running system": r"systemctl .*\b(stop|disable|mask|restart|reboot|poweroff)\b|kill .* -1$",
     "writes to a device": r"dd .*\bof=/dev/(?!null)",
-    "drops data": r"(?i:(psql|mysql|mariadb|sqlite3) .*\b(drop (table|database|schema)|truncate)\b)",
+    "drops data": r"(?i:(psql|mysql|mariadb|sqlite3) .*\b(drop (table|database|schema)|truncate)\s)",
     "drives hermesd, which could approve its own work": r"(python\S* -m )?hermesd .*(--mode|--stdio|daemon stop)",
 }
 
 
-def danger(command: str) -> str | None:
-    """Why the command always asks, if it does."""
-    return _first_danger([command])
+def danger(command: str, repository: Repository = _NOWHERE) -> str | None:
+    """Why the command always asks, if it does. Blocks."""
+    return _first_danger([command], repository)
 
 
 def danger_in_python(code: str) -> str | None:
     """The same for a script, as far as its plain text tells. What it asks of tools is judged call by call."""
-    return _first_danger(_commands_in_python(code))
+    return _first_danger(_commands_in_python(code), _NOWHERE)
 
 
-def _first_danger(texts: list[str]) -> str | None:
+def _first_danger(texts: list[str], repository: Repository) -> str | None:
     seen: set[str] = set()
     room = _MAX_JUDGED_CHARS
     for _ in range(MAX_NESTING + 1):
@@ -74,16 +65,24 @@ def _first_danger(texts: list[str]) -> str | None:
             if (room := room - len(text) - 50) < 0:
                 return _TOO_INVOLVED
             script = shell.parse(text)
-            if reason := _judge_script(text, script):
+            if reason := _judge_script(script):
                 return reason
             texts += _inner_scripts(text, script)
+            commands = [words for segment in script.segments for words in _unwrapped(segment)]
+            written = [*(word.text for word in script.writes), *(name for x in commands for name in _written_by(x))]
+            for call in (discarding.parse(words[1:], repository) for words in commands if words[0] == "git"):
+                if (room := room - _GIT_CALL_CHARS) < 0:
+                    return _TOO_INVOLVED
+                if discarding.destroys(call) or discarding.overwrites(call, written):
+                    return f"it {_DISCARDS}"
+                texts += discarding.inner_commands(call)
     return _TOO_INVOLVED if set(texts) - seen else None
 
 
-def _judge_script(text: str, script: shell.Script) -> str | None:
+def _judge_script(script: shell.Script) -> str | None:
     if script.too_involved:
         return _TOO_INVOLVED
-    if re.search(r"(?<![\w:])([\w:]{1,40})\s*\(\)\s*\{\s*\1\s*\|\s*\1\s*&", text):
+    if re.search(r"(?<![\w:])([\w:]{1,40})\s*\(\)\s*\{\s*\1\s*\|\s*\1\s*&", script.live):
         return "it is a fork bomb"
     if any(re.match(_SYSTEM_FILE, word.text) for word in script.writes):
         return "it writes to a device or a system file"
@@ -106,14 +105,17 @@ def _inner_scripts(text: str, script: shell.Script) -> Iterator[str]:
         for program, *arguments in _unwrapped(segment):
             if program in ("eval", "watch"):
                 yield " ".join(arguments)
-            elif program in (*_SHELLS, "ssh", "trap", "flock") or (program == "env" and has_option(arguments, "S")):
-                runs_word = program == "trap" or has_option(arguments, "c")
+            elif program in (*_SHELLS, "ssh", "trap", "flock") or (program == "env" and _has(arguments, "-S")):
+                runs_word = program == "trap" or _has(arguments, "-c")
                 yield from (argument for argument in arguments[: 2 if runs_word else 0] if argument[:1] != "-")
-                yield from (argument for argument in arguments if " " in argument)
+                if runs_word or program not in _SHELLS:
+                    yield from (argument for argument in arguments if " " in argument)
                 fed_shell |= segment.fed or bool(script.inputs)
             elif program.startswith("python"):
                 yield from (c for flag, code in pairwise(arguments) if flag == "-c" for c in _commands_in_python(code))
                 fed_python = True
+            elif program in ("node", "perl", "ruby"):
+                yield from (found[2] for code in arguments for found in _SYSTEM_CALL.finditer(code))
     if fed_python:
         yield from (command for code in script.inputs for command in _commands_in_python(code))
     if fed_shell:
@@ -121,10 +123,7 @@ def _inner_scripts(text: str, script: shell.Script) -> Iterator[str]:
         said = ([word.text for word in segment.words] for segment in script.segments)
         yield from (" ".join(words[1:]).replace("\\n", "\n") for words in said if words[:1] in (["echo"], ["printf"]))
     if not script.understood:
-        live = text
-        for inert in script.inert if "`" in text else ():
-            live = live.replace(inert, "_", 1)
-        yield from re.findall(r"`([^`]+)`", live)  # The grammar misses these in some places.
+        yield from re.findall(r"`([^`]+)`", script.live)  # The grammar misses these in some places.
     if script.garbled:
         # Without the grammar's help: every piece that could be a command.
         joined = re.sub(r"\\\n|[\\'\"]", "", text)
@@ -136,11 +135,33 @@ def _is_plain(piece: str) -> bool:
 
 
 def _unwrapped(segment: shell.Segment) -> Iterator[list[str]]:
-    """The command, and whatever it could be wrapping. Trying each tail spares knowing every wrapper's options."""
-    words = [word.text for word in segment.words]
-    if words:
-        for start in range(min(len(words), 40) if os.path.basename(words[0]) in _WRAPPERS else 1):
-            yield [os.path.basename(words[start]), *words[start + 1 :]]
+    """The command, and whatever it could be wrapping. `{}` stands for the names that `find` or `xargs` would add."""
+    commands = [[word.text for word in segment.words]]
+    for words in commands:
+        for start, word in enumerate(words[:40]):
+            name, rest = os.path.basename(word), words[start + 1 :]
+            yield ["git", name[4:], *rest] if name.startswith("git-") else [name, *rest]
+            if name in ("xargs", "parallel") and not any("{}" in later for later in rest):
+                words.append("{}")
+            elif name == "find" and len(commands) < 40:
+                starts = [n + 1 for n, later in enumerate(rest) if re.fullmatch("-(exec|ok)(dir)?", later)][:40]
+                commands += [list(takewhile(lambda later: later not in (";", "+"), rest[n:])) for n in starts]
+            # What follows a wrapper's option may be its value or the program, so both are tried.
+            before = words[start - 1] if start else ""
+            is_value = (before[:1] == "-" or before in ("flock", "exec")) and name not in (*readonly.PROGRAMS, "git")
+            if not (name in _WRAPPERS or (start and (is_value or re.match(r"[-\d{]|\w+=|(run|tool)$", word)))):
+                break
+
+
+def _written_by(words: list[str]) -> list[str]:
+    """Where a program puts what is piped to it."""
+    if words[0] == "tar":
+        return [] if _has(words, "-C -t --directory") or words[1:2] in (["t"], ["tv"], ["tf"]) else ["."]
+    return words[1:] if words[0] in ("tee", "sponge") else []
+
+
+def _has(arguments: list[str], names: str) -> bool:
+    return options.split(arguments).has(names)
 
 
 def _commands_in_python(code: str) -> list[str]:
@@ -185,29 +206,21 @@ def _runs_download(script: shell.Script) -> bool:
 
 def _judge(words: list[str]) -> str | None:
     program, *arguments = words
+    if words in (["mount"], ["crontab", "-l"]) or arguments in (["--help"], ["--version"]):
+        return None
     if reason := _PROGRAMS.get(program.partition(".")[0]):
         return f"it {reason}"
-    if program == "rm" and has_option(arguments, "rR", ("recursive",)):
+    if program == "rm" and _has(arguments, "-r -R --recursive"):
         return "it deletes whole folders"
-    if program in ("find", "xargs") and any(os.path.basename(word) in ("-delete", "rm") for word in arguments):
+    if (program == "find" and "-delete" in arguments) or (program == "rm" and "{}" in " ".join(arguments)):
         return "it deletes every file that it finds"
     if program == "tee" and any(re.match(_SYSTEM_FILE, argument) for argument in arguments):
         return "it writes to a device or a system file"
+    if program in ("chmod", "chown", "chgrp") and _has(arguments, "-R --recursive"):
+        return "it changes who may use whole folders"
+    if "--dry-run" in arguments and program in ("rsync", "npm", "pnpm", "cargo", "uv", "poetry", "patch"):
+        return None
     if program == "rsync" and any(argument.startswith("--del") for argument in arguments):
         return "it deletes files at its destination"
-    if program in ("chmod", "chown", "chgrp") and has_option(arguments, "R", ("recursive",)):
-        return "it changes who may use whole folders"
-    if program == "git" and _git_destroys(arguments):
-        return "it discards work or rewrites history"
     line = " ".join(words)[:2000]
     return next((f"it {reason}" for reason, pattern in _PHRASES.items() if re.match(pattern, line, re.DOTALL)), None)
-
-
-def _git_destroys(arguments: list[str]) -> bool:
-    while arguments and arguments[0].startswith("-"):
-        arguments = arguments[2 if arguments[0] in ("-C", "-c", "--git-dir", "--work-tree") else 1 :]
-    verb, *rest = arguments or [""]
-    if verb == "restore":
-        return not has_option(rest, "S", ("staged",)) or has_option(rest, "W", ("worktree",))
-    short, long, words = _GIT.get(verb, ("", (), ""))
-    return has_option(rest, short, long) or bool(words and any(re.fullmatch(words, word) for word in rest))

@@ -101,11 +101,13 @@ def _judge_command(effect: Runs, mode: Mode, grants: Collection[Grant]) -> Verdi
         return Verdict("ask", f"This always asks: {protected}.")
     if analysis.read_only or effect.sandboxed:
         return _RUN
-    needs = [
-        Grant("command", f"{subject} ({effect.place})" if effect.place else subject) for subject in analysis.subjects
-    ]
-    missing = tuple(grant for grant in needs if grant not in grants)
-    return Verdict("ask", offer=missing) if missing or not needs else _RUN
+
+    def grant(subject: str) -> Grant:
+        return Grant("command", f"{subject} ({effect.place})" if effect.place else subject)
+
+    missing = tuple(grant(forms[0]) for forms in analysis.needs if not any(grant(form) in grants for form in forms))
+    covered = grant(analysis.whole) in grants or (analysis.needs and not missing)
+    return _RUN if covered else Verdict("ask", offer=missing)
 
 
 def _protection(paths: tuple[Path, ...], territory: Territory) -> Verdict | None:

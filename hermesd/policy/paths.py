@@ -11,23 +11,42 @@ from msgspec import Struct
 from hermesd.core.suspicion import SECRET
 
 SECRET_FILES = (
-    ".env", ".env.*", "*.env", ".envrc", "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "id_rsa",
-    "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials",
-    "credentials", "credentials.json", "secrets.json", "secrets.y*ml", "secrets.toml", "*.tfstate",
+    ".env", ".env.*", "*.env", ".envrc", ".dev.vars", "*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks",
+    "*.keystore", "*.kdbx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk", ".netrc", "_netrc", ".npmrc",
+    ".pypirc", ".pgpass", ".my.cnf", ".htpasswd", ".git-credentials", ".authinfo", "credentials", "*credentials.json",
+    "credentials.toml", "credentials.y*ml", "credentials.tfrc.json", "client_secret*.json", "service?account*.json",
+    "secrets.json", "secrets.y*ml", "secrets.toml", "*.tfstate", "*.tfstate.backup", ".terraformrc", ".vault-token",
+    "kubeconfig", "*.kubeconfig", ".dockercfg", ".s3cfg", ".boto", ".databrickscfg", ".bash_history", ".zsh_history",
 )  # fmt: skip
-SECRET_FOLDERS = (".ssh", ".aws", ".gnupg", ".kube")
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
+# Files, and folders with all that is in them, wherever a path has these parts.
+SECRET_PLACES = (
+    ".ssh", ".aws", ".gnupg", ".kube", ".oci", ".password-store", ".config/gcloud", ".config/gh", ".config/hub",
+    ".config/glab-cli", ".config/github-copilot", ".config/op", ".config/doctl", ".config/rclone", ".config/sops",
+    ".config/containers/auth.json", ".config/composer/auth.json", ".composer/auth.json", ".config/pypoetry/auth.toml",
+    ".docker/config.json", ".m2/settings.xml", ".gradle/gradle.properties", ".azure/accessTokens.json",
+    ".azure/msal_token_cache.json", ".huggingface/token", ".cache/huggingface/token", ".kaggle/kaggle.json",
+    ".cache/huggingface/stored_tokens", ".codex/auth.json", ".hermes/auth.json", ".gemini/oauth_creds.json",
+    ".local/share/opencode/auth.json", ".local/share/keyrings", "Library/Keychains",
+)  # fmt: skip
+TEMPLATES = (".example", ".sample", ".template", ".dist")
 _SECRET_NAME = re.compile("|".join(map(fnmatch.translate, SECRET_FILES)), re.IGNORECASE)
-_IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
-_MAX_WALKED_FILES = 50_000
+_SECRET_PLACE = re.compile(rf"(?:^|/)(?:{'|'.join(map(re.escape, SECRET_PLACES))})(?:/|$)", re.IGNORECASE)
+_PLACE_NAMES = frozenset(os.path.basename(place).lower() for place in SECRET_PLACES)
+_MAX_WALKED_FILES = 1_000_000
+_MAX_SECRET_NAMES = 200
 
 
 def is_secret(path: Path) -> bool:
-    return _is_secret_name(path.name) or any(part.lower() in SECRET_FOLDERS for part in path.parts)
+    return _is_secret_name(path.name) or bool(_SECRET_PLACE.search(str(path)))
+
+
+def leads_to_secret(path: Path) -> bool:
+    """Whether it is a secrets file, or a link to one."""
+    return is_secret(path) or is_secret(Path(os.path.realpath(path)))
 
 
 def _is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.match(name)) and not name.endswith(_TEMPLATES)
+    return bool(_SECRET_NAME.match(name)) and not name.endswith(TEMPLATES)
 
 
 class Territory(Struct, frozen=True):
@@ -43,13 +62,18 @@ class Territory(Struct, frozen=True):
         real = Path(os.path.realpath(path))
         return next((root for root in self.roots if real.is_relative_to(root)), self.roots[0])
 
-    def protection(self, path: Path) -> str | None:
-        """Why this path needs the user's consent, if it does. Links count under both of their names."""
+    def protection(self, path: Path, *, content: bool = True) -> str | None:
+        """Why this path needs the user's consent, if it does. Links count under both of their names.
+
+        Without `content`, the question is only about its name and size.
+        """
         real = Path(os.path.realpath(path))
         if self._is_state(real):
             return "it is part of hermesd's own settings and state"
         if not any(real.is_relative_to(root) for root in self.roots):
             return "it is outside the workspace" if real == path else f"it leads to {real}, outside the workspace"
+        if not content:
+            return None
         # Case is folded, as macOS folds it.
         if any(part.lower() == ".git" for part in (*real.parts, *path.parts)):
             return "it is inside .git"
@@ -60,38 +84,40 @@ class Territory(Struct, frozen=True):
         own = [root for root in self.roots if root.is_relative_to(self.state / "worktrees")]
         return real.is_relative_to(self.all_state) and not any(real.is_relative_to(root) for root in own)
 
-    def hides_protected(self, folder: Path, *, hidden: bool) -> bool:
-        """Whether reading everything below a folder could show a secret. True where there is too much to tell."""
-        if self.all_state.is_relative_to(os.path.realpath(folder)) or self.protection(folder):
-            return True
-        room, unhidden = _MAX_WALKED_FILES, [] if hidden else [p for up in folder.parents for p in _unignored(up)]
+    def protected_below(self, folder: Path, *, follow_links: bool) -> set[str] | None:
+        """The names that a search of a folder must skip, folders with a final slash. None if there is too much."""
+        names: set[str] = set()
+        room, waiting = _MAX_WALKED_FILES, [os.path.realpath(folder)]
+        seen, state = set(waiting), str(self.all_state)
+        while waiting:
+            with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+                for entry in entries:
+                    room, name, link = room - 1, entry.name, entry.is_symlink()
+                    if link and not follow_links:
+                        continue
+                    is_folder = os.path.isdir(entry) if link else entry.is_dir()
+                    if link:
+                        protected = bool(self.protection(Path(entry)))
+                    elif name == ".git":
+                        protected = _holds_password(Path(entry))
+                    else:
+                        protected = name.lower() in _PLACE_NAMES and bool(_SECRET_PLACE.search(entry.path))
+                        protected |= entry.path == state if is_folder else _is_secret_name(name)
+                    if protected:
+                        names.add(name + "/" * is_folder)
+                    elif is_folder and name != ".git":
+                        real = os.path.realpath(entry) if link else entry.path
+                        waiting += [] if real in seen else [real]
+                        seen.add(real)
+            if room < 0 or len(names) > _MAX_SECRET_NAMES:
+                return None
+        return names
 
-        def is_shown(name: str) -> bool:
-            return hidden or not name.startswith(".") or any(fnmatch.fnmatch(name, pattern) for pattern in unhidden)
 
-        for top, folders, names in os.walk(folder):
-            if not hidden and not set(names).isdisjoint(_IGNORE_FILES):
-                unhidden += _unignored(Path(top))
-            if ".git" in folders and is_shown(".git") and SECRET.search(_start_of(Path(top, ".git", "config"))):
-                return True
-            folders[:] = [name for name in folders if name != ".git" and is_shown(name)]
-            room -= len(names) + 1
-            if room < 0 or any(_is_secret_name(name) and is_shown(name) for name in names):
-                return True
-            if not set(folders).isdisjoint(SECRET_FOLDERS):
-                return True
-        return False
-
-
-def _unignored(folder: Path) -> list[str]:
-    """Ripgrep searches a hidden file that an ignore file brings back with `!`."""
-    lines = [line.strip() for name in _IGNORE_FILES for line in _start_of(folder / name).splitlines()]
-    return [re.sub(r"\{.*\}|\\", "*", Path(line[1:]).name) for line in lines if line.startswith("!")]
-
-
-def _start_of(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open(errors="replace") as file:
-                return file.read(100_000)
-    return ""
+def _holds_password(git_folder: Path) -> bool:
+    for path in (git_folder / "config", git_folder / "FETCH_HEAD", *git_folder.glob("modules/*/config")):
+        if os.path.isfile(path):
+            with contextlib.suppress(OSError), path.open(errors="replace") as file:
+                if SECRET.search(file.read(100_000)):
+                    return True
+    return False

@@ -2,130 +2,251 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
-from hermesd.policy.shell import Segment
+from msgspec import Struct, structs
 
-# Programs whose arguments name no file.
-PATHLESS = frozenset({"echo", "pwd", "true", "false", "whoami", "uname", "basename", "dirname", "seq", "sleep", "tr"})
+from hermesd.policy import git_reading, options, scripts
+from hermesd.policy.options import Arguments
+from hermesd.policy.shell import Segment, Word
 
-# For each program, the short and the long options that would write, run something or read a list of files.
-_FORBIDDEN: dict[str, tuple[str, tuple[str, ...]]] = {
-    **dict.fromkeys((*PATHLESS, "cat", "head", "nl", "cut", "stat", "cmp", "comm", "which", "cd"), ("", ())),
-    **dict.fromkeys(("realpath", "readlink", "tac", "df", "id", "tail", "nproc", "od", "paste"), ("", ())),
-    **dict.fromkeys(("sha256sum", "sha1sum", "md5sum"), ("c", ("check",))),
-    "ls": ("L", ("dereference",)),
-    "wc": ("", ("files0-from",)),
-    "du": ("L", ("files0-from", "dereference")),
-    "file": ("Cfz", ("compile", "files-from", "uncompress")),
-    "diff": ("rl", ("recursive", "paginate")),
-    "sort": ("oT", ("output", "compress-program", "files0-from", "temporary-directory")),
-    "tree": ("oRl", ()),
-    "grep": ("Rd", ("dereference-recursive", "directories")),
-    "rg": ("zL", ("pre", "hostname-bin", "search-zip", "follow")),
-}
-_FIND_ACTIONS = re.compile(r"-(exec|ok|delete|fprint|fls|files0-from|follow|L$).*")
-_SED_PRINT = re.compile(r"((\d+|\$)(,(\d+|\$))?p;?)+")
-_GIT_READS = frozenset({
-    "status", "diff", "log", "show", "blame", "rev-parse", "rev-list", "ls-files", "ls-tree", "describe", "shortlog",
-    "merge-base", "grep", "show-ref",
-})  # fmt: skip
-_GIT_FORBIDDEN = (
-    "O",
-    (
-        "output",
-        "ext-diff",
-        "textconv",
-        "open-files-in-pager",
-        "no-index",
-        "untracked",
-        "show-signature",
-        "help",
-        "alternate-refs",
-    ),
+
+class Reading(Struct, frozen=True):
+    """One run of a program that only reads."""
+
+    program: str
+    words: Sequence[Word]  # the program's own, then its arguments
+    paths: Sequence[Word] = ()  # those that may name a file
+    shows: bool = False  # it prints from those files, and not only about them
+    unknown: Sequence[Word] = ()  # the operands that are only known once it runs
+    searches: Sequence[Word] | None = None  # it prints from all below these; with none, below the current folder
+    follows_links: bool = False
+    options_end: int = 0  # the byte of the script after its last option
+    git: git_reading.Call | None = None
+
+
+class _Program(Struct, frozen=True):
+    forbidden: str = ""  # the options that write, run something or read a list of files
+    texts: str = ""  # those whose value is no file
+    files: str = ""  # those whose value is one
+    shows: bool = True
+
+
+_SEARCH_TEXTS = "-e -A -B -C -m --regexp --after-context --before-context --context --max-count"
+_GREP = _Program(
+    "-d --directories",
+    f"{_SEARCH_TEXTS} -D --devices --include --exclude --exclude-dir --label --binary-files --group-separator",
+    "-f --file --exclude-from",
 )
-_GIT_LISTS = {
-    "branch": {"-a", "-r", "-v", "-vv", "--all", "--list", "--show-current"},
-    "tag": {"-l", "--list"},
-    "remote": {"-v"},
-    "--version": set(),
+_AWK = _Program(texts="-F -v")
+_PROGRAMS = {
+    **dict.fromkeys(("cat", "head", "tail", "tac", "nl", "cmp", "comm", "od", "rev", "fold", "fmt"), _Program()),
+    **dict.fromkeys(("expand", "join", "cksum", "zcat", "hexdump"), _Program()),
+    **dict.fromkeys(("stat", "realpath", "readlink", "df"), _Program(shows=False)),
+    **dict.fromkeys(("sha256sum", "sha512sum", "sha1sum", "md5sum", "shasum"), _Program("-c --check")),
+    **dict.fromkeys(("grep", "egrep", "fgrep"), _GREP),
+    **dict.fromkeys(("awk", "gawk", "mawk"), _AWK),
+    **dict.fromkeys(("cut", "paste"), _Program(texts="-d -f -c -b --delimiter")),
+    "column": _Program(texts="-s -o -c"),
+    "base64": _Program("-o --output"),
+    "uniq": _Program(texts="-f -s -w"),
+    "xxd": _Program("-r", "-l -s -c -g"),
+    "ls": _Program("-L --dereference", "--ignore --hide", shows=False),
+    "wc": _Program("--files0-from", shows=False),
+    "du": _Program("-L --files0-from --dereference", "--exclude", shows=False),
+    "file": _Program("-C -f -m -z -Z --compile --files-from --magic-file --uncompress-noreport", shows=False),
+    "tree": _Program("-o -R -l -H --fromfile --fromtabfile --infofile", shows=False),
+    "fd": _Program("-x -X -l -L --exec-batch --list-details --follow --ignore-file", "-e -t -E -d", shows=False),
+    "diff": _Program("-l --paginate --from-file --to-file", "-U -C -W -I -F -L -D -S -x --exclude --label", "-X"),
+    "sort": _Program("-o -T --output --compress-program --files0-from --temporary-directory", "-t -k"),
+    "sed": _Program(texts="-e --expression"),
+    "jq": _Program("-f -L --from-file --library-path --run-tests", "--indent"),
+    "rg": _Program(
+        "-z --pre --hostname-bin --search-zip",
+        f"{_SEARCH_TEXTS} -E -M -T -d -g -j -r -t --encoding --max-columns --type-not --max-depth --maxdepth --glob "
+        "--iglob --threads --replace --type --type-add --type-clear --color --colors --sort --sortr --engine "
+        "--max-filesize --context-separator --field-context-separator --field-match-separator --path-separator "
+        "--dfa-size-limit --regex-size-limit --pre-glob --hyperlink-format --generate",
+        "-f --file --ignore-file",
+    ),
 }
+# These read no file, whatever their arguments.
+_PATHLESS = frozenset({
+    "echo", "pwd", "true", "false", ":", "whoami", "id", "uname", "nproc", "uptime", "free", "basename", "dirname",
+    "seq", "sleep", "tr", "which", "type", "exit", "break", "continue",
+})  # fmt: skip
+PROGRAMS = frozenset({*_PROGRAMS, *_PATHLESS})
+PUBLIC_VARIABLES = (
+    r"PATH|HOME|PWD|OLDPWD|USER|LOGNAME|SHELL|TERM|LANG|LC_[A-Z]+|TZ|TMPDIR|HOSTNAME|OSTYPE|CI|NODE_ENV|VIRTUAL_ENV"
+    r"|CONDA_PREFIX|(PYTHON|GO|NODE_|LD_LIBRARY_)PATH|(JAVA|CARGO|ANDROID|XDG_[A-Z]+)_HOME"
+)
+LOCAL_VARIABLE = r"[a-z][a-z0-9_]*"  # The shell and the programs here give no meaning to such a name.
+_VERSIONED = r"python[\d.]*|node|npm|ruby|perl|php|java|gcc|g\+\+|clang|make|cmake|bash|uv|pip3?|ruff|jq|rg|git"
+# These read no file in this form. Each argument is followed by a NUL.
+_FORMS = (
+    rf"({_VERSIONED})\0--version\0|(python[\d.]*\0-V|(node|npm|ruby)\0-v|java\0-version)\0",
+    r"date\0((-u|-R|-I\w*|--utc|--iso-8601(=\w+)?|\+[^\0]*|-d\0[^\0]*)\0)*",  # Any other operand sets the clock.
+    r"hostname\0|command\0-[vV]\0.*",
+    rf"printenv\0(({PUBLIC_VARIABLES})\0)+",
+    r"ps\0([auxwf]+\0|-[AaefuxwlH]+\0|-[pu]\0[\w,]+\0|-e?o\0((p?pid|user|comm|args|cmd|rss|etime|%cpu|%mem),?)+\0)*",
+    r"set\0([-+][eu]+\0|[-+][eu]*o\0pipefail\0)+",
+    rf"read\0(-r\0)?({LOCAL_VARIABLE}\0)+",
+)
+_HARMLESS_SETTING = r"(LC_[A-Z]+|LANG|TZ|NO_COLOR|COLUMNS)=[\w./+-]*|(GIT_)?PAGER=(cat)?|IFS="
+_WRAPPER = rf"(time(\0-p)?|timeout\0[\d.]+[smh]?|nice|command(?!\0-)|env(\0({_HARMLESS_SETTING}))*)\0"
+_TEST = r"(! )?(-[defhLnrswxz] w|w (==?|!=) w)"
+_FIND_ACTIONS = re.compile(r"-(exec|ok|delete|fprint|fls|files0-from|follow|[HEXdsx]*L\w*$).*")
+_FIND_PATTERNS = re.compile(r"-i?(l?name|path|wholename|regex)|-printf|-perm")
 
 
-def is_read_only(segment: Segment) -> bool:
-    if segment.assignments or not segment.words:
-        return False
-    program, *arguments = (word.text for word in segment.words)
-    if program == "echo":
-        return all(word.literal or word.substituted for word in segment.words[1:]) and segment.words[0].literal
-    if not all(word.literal for word in segment.words) or segment.words[0].glob:
-        return False
-    if program == "git":
-        return _git_reads(arguments)
-    if program == "find":
-        return not any(map(_FIND_ACTIONS.fullmatch, arguments))
-    if program == "sed":
-        prints = len(arguments) >= 2 and arguments[0] == "-n" and bool(_SED_PRINT.fullmatch(arguments[1]))
-        return prints and not any(argument.startswith("-") for argument in arguments[2:])
-    if program == "uniq":  # A second file would be written.
-        return all(re.fullmatch("-[cdui]+", argument) for argument in arguments)
-    if program == "date":  # Any other operand sets the clock.
-        return all(argument == "-u" or argument.startswith("+") for argument in arguments)
-    if program == "command":
-        return arguments[:1] == ["-v"]
-    if program == "cd":
-        return len(arguments) == 1 and not arguments[0].startswith("-")
-    return program in _FORBIDDEN and not has_option(arguments, *_FORBIDDEN[program])
+def readings(segment: Segment) -> list[Reading] | None:
+    """The programs that a segment runs, or None unless all of them only read."""
+    if not segment.words:
+        return [] if segment.assignments else None  # The names that it sets are judged with the whole script.
+    harmless = all(re.fullmatch(_HARMLESS_SETTING, assignment) for assignment in segment.assignments)
+    return _readings(segment.words, 0) if harmless else None
 
 
-def reads_whole_folders(program: str, arguments: Sequence[str]) -> bool:
-    """Whether it prints from files that it was not given by name, secret ones among them."""
-    if program == "rg":
-        return not {"--files", "--version"} & set(arguments[:1])
-    return program == "diff" or (program == "grep" and has_option(arguments, "r", ("recursive",)))
-
-
-def pattern_position(program: str, arguments: Sequence[str]) -> int | None:
-    """Which argument of a search is surely no file, though it may look like one, as /api/ does."""
-    if program not in ("grep", "rg") or has_option(arguments, "ef", ("regexp", "file", "files")):
+def _readings(words: Sequence[Word], depth: int) -> list[Reading] | None:
+    if not words or not words[0].literal or words[0].glob or depth > 3:
         return None
-    for position, argument in enumerate(arguments):
-        if not argument.startswith("-"):
-            return position
-        if argument == "-" or (argument.startswith("--") and "=" not in argument):
-            break  # It is the pattern itself, or may take a file as its next word.
+    if words[1:] and words[0].end > words[1].start:  # Braces made both of one word.
+        return None
+    if not all(word.literal or word.substituted for word in words):
+        return None
+    program = re.sub(r"^(/usr)?/bin/", "", words[0].text)
+    line = "\0".join([program, *(word.text for word in words[1:]), ""])
+    if wrapper := re.match(_WRAPPER, line):
+        inner = _readings(words[wrapper[0].count("\0") :], depth + 1)
+        return inner and [Reading(program, words), *inner]
+    if program in ("find", "xargs"):
+        return (_find if program == "find" else _xargs)(words, depth)
+    plain = all(word.literal and not word.glob for word in words)
+    if program in _PATHLESS or (plain and any(re.fullmatch(form, line, re.DOTALL) for form in _FORMS)):
+        return [Reading(program, words)]
+    reading = _special(program, words) if program not in _PROGRAMS else _listed(program, words)
+    return [reading] if reading else None
+
+
+def _special(program: str, words: Sequence[Word]) -> Reading | None:
+    arguments = words[1:]
+    if program == "git" and all(word.literal for word in words):
+        call = git_reading.parse([word.text for word in arguments])
+        return Reading(program, words, [arguments[at] for at in call.paths], call.shows, git=call) if call else None
+    if program == "printf" and arguments and arguments[0].literal and not arguments[0].glob:
+        sets_variable = re.search(r"^-v|^--$|%[^a-zA-Z%]*[hjlLtz]*n", arguments[0].text)
+        return None if sets_variable else Reading(program, words)
+    if program in ("test", "[", "[["):
+        terms = arguments if program == "test" else arguments[:-1]
+        # A word that could split might turn into `-v`, which evaluates what follows it.
+        shape = " ".join(
+            word.text if re.fullmatch(r"!|-\w+|[=!]?=", word.text) else "w" if word.literal or word.quoted else "?"
+            for word in terms
+        )
+        if re.fullmatch(rf"{_TEST}( -[ao] {_TEST})*", shape) and not any(word.glob for word in terms):
+            return Reading(program, words, [word for word in terms if word.literal])
+    if program == "cd" and len(arguments) == 1 and arguments[0].literal and not arguments[0].text.startswith("-"):
+        return None if arguments[0].glob else Reading(program, words, arguments)
     return None
 
 
-def names_target(program: str, arguments: Sequence[str]) -> bool:
-    """Whether a search surely has a path after its pattern. If not, it may read the current folder."""
-    valued = rf"--[^=]+|-\w*[ABCDm{'EMTdgjrt' if program == 'rg' else ''}]"
-    operands = [
-        argument
-        for before, argument in pairwise(["", *arguments])
-        if not argument.startswith("-") and not re.fullmatch(valued, before)
-    ]
-    return len(operands) > 1 + sum(has_option([argument], "ef") for argument in arguments)
+def _listed(program: str, words: Sequence[Word]) -> Reading | None:
+    """A program of the table. What it takes for a pattern or a script is no path, though it may look like one."""
+    spec, arguments = _PROGRAMS[program], words[1:]
+    given = options.split([word.text for word in arguments], f"{spec.texts} {spec.files}")
+    texts = {option.at for option in given.options if option.name in spec.texts.split()}
+    if not given.sure or given.has(spec.forbidden):
+        return None
+    searching, positions = spec is _GREP or program == "rg", given.positions
+    lists = program == "rg" and bool(given.names & {"--files", "--type-list"})
+    if program in ("sed", "jq") or spec is _AWK:
+        scripted = sorted(texts) if given.values("-e --expression") else positions[:1]
+        if not all(arguments[at].literal and not arguments[at].glob for at in scripted):
+            return None
+        if not _only_prints(program, given):
+            return None
+        # jq's --arg and its like take two values, which would pass for the filter.
+        texts |= set() if any(re.match("--(arg|slurpfile|rawfile)", name) for name in given.names) else set(scripted)
+    elif searching and not lists and not given.names & {"-e", "-f", "--regexp", "--file"}:
+        texts, positions = texts | set(positions[:1]), positions[1:]
+    # A process substitution gives the name of a pipe, and its commands are judged apart.
+    piped = {at for at, word in enumerate(arguments) if not word.literal and re.fullmatch(r"(?s)<\(.*\)", word.text)}
+    unknown = [at for at, word in enumerate(arguments) if not word.literal and at not in piped]
+    if not {*unknown, *piped} <= set(given.positions) or (
+        unknown and program in ("diff", "sort", "base64", "tree", "fd")
+    ):
+        return None
+    if program in ("uniq", "xxd") and (positions[1:] or unknown or any(word.glob for word in words)):
+        return None  # A second file would be written.
+    if unknown:  # Such a word may vanish, and the next then takes its place.
+        texts -= {at for at in texts if at > unknown[0] and at in given.positions}
+    paths = [word for at, word in enumerate(arguments) if word.literal and (word.glob or at not in texts)]
+    recursive = program in ("rg", "diff") or (spec is _GREP and given.has("-r -R --recursive --dereference-recursive"))
+    globs = [word for word in paths if word.glob and not word.text.startswith("-")]
+    searches = [*(arguments[at] for at in positions), *globs] if positions else []
+    return Reading(
+        program,
+        words,
+        paths,
+        spec.shows and not lists,
+        [arguments[at] for at in unknown],
+        searches if recursive and not lists else None,
+        program == "diff" or given.has("-L --follow" if program == "rg" else "-R -S --dereference-recursive"),
+        words[max((option.at + 1 for option in given.options), default=0)].end,
+    )
 
 
-def has_option(arguments: Sequence[str], short: str, long: Sequence[str] = ()) -> bool:
-    """Counts bundled short options, and abbreviated long ones."""
-    for argument in arguments:
-        if argument.startswith("--"):
-            name = argument[2:].partition("=")[0]
-            if name and any(option.startswith(name) for option in long):
-                return True
-        elif argument.startswith("-") and any(letter in argument for letter in short):
-            return True
-    return False
-
-
-def _git_reads(arguments: list[str]) -> bool:
-    verb, *rest = [a for n, a in enumerate(arguments) if (n, a) != (0, "--no-pager")] or [""]
-    if verb in _GIT_LISTS:
-        return set(rest) <= _GIT_LISTS[verb]
-    if verb in ("stash", "worktree"):
-        return rest == ["list"]
-    if any("%G" in argument for argument in rest):  # Checking a signature runs gpg.
+def _only_prints(program: str, given: Arguments) -> bool:
+    if program == "jq":
+        return all(map(scripts.jq_only_prints, given.operands))
+    # Some versions take no option after the first operand, and would read that operand as the script.
+    if given.positions and any(option.at > given.positions[0] for option in given.options):
         return False
-    return verb in _GIT_READS and not has_option(rest, *_GIT_FORBIDDEN)
+    if program != "sed":
+        return given.names <= {"-F", "-v"} and all(map(scripts.awk_only_prints, given.operands[:1]))
+    known = given.names <= {"-n", "-e", "-E", "-r", "-s", "-u", "-z", "--quiet", "--expression", "--regexp-extended"}
+    return known and scripts.sed_only_prints("\n".join(given.values("-e --expression") or given.operands[:1]))
+
+
+def _find(words: Sequence[Word], depth: int) -> list[Reading] | None:
+    own, inner, rest = [words[0]], list[Reading](), list(words[1:])
+    while rest:
+        word = rest.pop(0)
+        if _FIND_PATTERNS.fullmatch(word.text) and rest and rest[0].literal and not rest[0].glob:
+            if rest.pop(0).text == "-exec":
+                return None
+        elif word.text == "-exec":
+            texts = ["", *(word.text for word in rest)]
+            end = next((n for n, text in enumerate(texts[1:]) if text == ";" or texts[n : n + 2] == ["{}", "+"]), 0)
+            if any(word.glob for word in rest[:end]) or not (found := _started(rest[:end], depth)):
+                return None
+            inner, rest = inner + found, rest[end + 1 :]
+        else:
+            own.append(word)
+    unknown = [word for word in words if not word.literal]
+    if (unknown and inner) or any(_FIND_ACTIONS.fullmatch(word.text) for word in (words if unknown else own)):
+        return None
+    if any(word.text.startswith("-") or word.text.startswith("<(") for word in unknown):
+        return None
+    return [Reading("find", words, [word for word in own[1:] if word.literal], unknown=unknown), *inner]
+
+
+def _xargs(words: Sequence[Word], depth: int) -> list[Reading] | None:
+    given = options.split([word.text for word in words[1:]], "-n -L -P -d -I")
+    start = given.positions[0] + 1 if given.positions else len(words)
+    own = options.split([word.text for word in words[1:start]], "-n -L -P -d -I")
+    if not own.names <= {"-0", "-r", "-n", "-L", "-P", "-d", "-I", "--null", "--no-run-if-empty"}:
+        return None
+    if not all(word.literal and not word.glob for word in words) or set(own.values("-I")) - {"{}"}:
+        return None
+    if own.has("-I") and own.has("-n -L"):  # They cancel one another.
+        return None
+    more = [] if own.has("-I") else [Word("{}", start=words[-1].end, end=words[-1].end)]
+    found = _started([*words[start:], *more], depth) if words[start:] else []
+    return None if found is None else [Reading("xargs", words), *found]
+
+
+def _started(words: Sequence[Word], depth: int) -> list[Reading] | None:
+    """The program that `find` or `xargs` starts, with the names that it found in place of {}."""
+    words = [structs.replace(word, literal=False, substituted=True) if "{}" in word.text else word for word in words]
+    found = _readings(words, depth + 1)
+    return found if found and len(found) == 1 and found[0].program in PROGRAMS else None

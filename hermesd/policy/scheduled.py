@@ -77,9 +77,7 @@ def _grants(item: str, territory: Territory, env: Mapping[str, str]) -> tuple[Gr
     if kind in ("host", "tool") and subject.strip():
         return (Grant("host", subject.strip().lower()) if kind == "host" else Grant("tool", subject.strip()),)
     cwd = territory.roots[0]
-    verdict = gate.judge(
-        gate.Runs(item, cwd, analyse(item, cwd, territory, env.get("HOME", "/"))), "ask", territory, ()
-    )
+    verdict = gate.judge(gate.Runs(item, cwd, analyse(item, cwd, territory, env)), "ask", territory, ())
     if verdict.action != "run" and not verdict.offer:
         raise InvalidInput(f"`{one_line(item, 100)}` cannot be allowed in advance. {verdict.reason or ''}".strip())
     return verdict.offer

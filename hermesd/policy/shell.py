@@ -3,10 +3,12 @@
 import math
 import re
 import time
+from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 
 import tree_sitter_bash
-from msgspec import Struct
+from msgspec import Struct, structs
 from tree_sitter import Language, Node, Parser
 
 MAX_COMMAND_BYTES = 100_000  # Linux passes at most 128 KiB in one argument.
@@ -15,41 +17,84 @@ MAX_DEPTH = 40
 MAX_PIPES = 2000
 _MAX_PARSING_S = 1.0
 
-_SEQUENCES = frozenset({"program", "list", "pipeline", "subshell", "negated_command", "redirected_statement"})
+_LISTS = frozenset({"list", "pipeline", "negated_command", "redirected_statement"})
 _SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution"})
-_PUNCTUATION = frozenset({"&&", "||", ";", "|", "|&", "(", ")", "!", "$(", "<(", ">(", "comment"})
+_SUBSHELLS = frozenset({"subshell", *_SUBSTITUTIONS})
+_LOOPS = frozenset({"for_statement", "while_statement"})
+_BLOCKS = frozenset({"if_statement", "elif_clause", "else_clause", "compound_statement", "do_group", *_LOOPS})
+_COMMANDS = frozenset({"command", "declaration_command", "variable_assignments", "variable_assignment", "test_command"})
+_OPERATORS = {"&&": "&&", "||": "||", "|": "|", "|&": "|", "!": "!"}
+_PUNCTUATION = frozenset(
+    {";", "(", ")", "$(", "<(", ">(", "{", "}", "for", "in", "while", "do", "done", "if", "then", "elif", "else", "fi"}
+)
 _SINKS = frozenset({"/dev/null", "/dev/stdout", "/dev/stderr"})
-# The grammar and bash disagree about where words end around these, or the grammar skips them.
+# Outside quotes, the grammar and bash disagree about where words end around these, or the grammar skips them.
 _SUSPECT = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\xa0\u2000-\u200f\u2028-\u202f\u2060\u3000\ufeff]"
-    r"|(?<![^\\][ \t])\\\n|(?<!\w)\\[^\S\n]|\\[^\S\n](?!\w)"
+    r"|(?<![^\\][ \t])(?<! &&)(?<! \|)\\\n(?![ \t]+(?![\s\d]))|(?<=[\\\n=])\\\n"
+    r"|(?<!\w)\\[^\S\n]|\\[^\S\n](?!\w)"
 )
 _GAP = re.compile(rb"(?:[ \t]|\\\n)+")
+_VARIABLE = re.compile(r"\$(\w+|\?)|\$\{(\w+)(?:[#%]{1,2}[\w./*-]*)?\}", re.ASCII)
+_PLAIN = r"[\w./*:^@=+-]*"
+_CHOICES = re.compile(rf"({_PLAIN})\{{({_PLAIN}(?:,{_PLAIN})+)\}}({_PLAIN})")
+_INERT_BRACES = re.compile(r"[\w./:^~@=+-]*\{[\w-]*\}[\w./:^~@+-]*")  # such as {} and stash@{0}
 
 
 class Word(Struct, frozen=True):
     text: str  # without quotes; as written where it is not literal
     literal: bool = True  # False if a variable or a substitution decides the value
     glob: bool = False
-    substituted: bool = False  # only the output of commands, which are judged on their own, makes it vary
+    substituted: bool = False  # only variables and the output of commands, which are judged apart, make it vary
+    quoted: bool = False  # it is one string in double quotes, so it stays one word
+    start: int = 0  # in the script's bytes
+    end: int = 0
 
 
 class Segment(Struct, frozen=True):
     words: tuple[Word, ...]
     assignments: tuple[str, ...] = ()
     fed: bool = False  # its standard input may come from a pipe, a file or a here-document
+    source: str = ""
+
+
+class Redirect(Struct, frozen=True):
+    operator: str  # <, > or >>
+    target: Word
 
 
 class Script(Struct):
     source: bytes
-    segments: list[Segment] = []
-    reads: list[Word] = []
-    writes: list[Word] = []
+    # In order, with the operators between them. A subshell lies between ( and ), and each statement follows a ;
+    steps: list[Segment | Redirect | str] = []
     inputs: list[str] = []  # here-documents and here-strings
-    inert: list[str] = []  # quoted text, in which nothing expands
+    inert: list[tuple[int, int]] = []  # where there is quoted text, in which nothing expands
+    expanded: set[str] = set()  # the variables that it reads
+    assigned: set[str] = set()  # those that it sets for later commands, other than by `export`
+    branches: bool = False  # it has a loop, a condition or a group
     understood: bool = True  # False if anything is outside the simple grammar that can be judged
     garbled: bool = False  # bash may see other commands than `segments`
     too_involved: bool = False  # part of it was not looked at
+
+    @property
+    def segments(self) -> list[Segment]:
+        return [step for step in self.steps if isinstance(step, Segment)]
+
+    @property
+    def redirects(self) -> list[Redirect]:
+        return [step for step in self.steps if isinstance(step, Redirect)]
+
+    @property
+    def writes(self) -> list[Word]:
+        return [redirect.target for redirect in self.redirects if redirect.operator != "<"]
+
+    @property
+    def live(self) -> str:
+        """The text, with its inert parts blanked out."""
+        text = bytearray(self.source)
+        for start, end in self.inert:
+            text[start:end] = b"'" * (end - start)
+        return text.decode(errors="replace")
 
 
 @cache
@@ -61,8 +106,8 @@ def parse(command: str) -> Script:
     script = Script(command.encode(errors="replace"))
     if (root := _tree(script.source)) is None:
         return Script(script.source, understood=False, too_involved=True)
-    script.garbled = root.has_error or bool(_SUSPECT.search(command))
     _walk(root, script, False, 0)
+    script.garbled |= root.has_error or bool(_SUSPECT.search(script.live))
     script.understood &= not (script.garbled or script.too_involved)
     return script
 
@@ -90,23 +135,50 @@ def _tree(source: bytes) -> Node | None:
 def _walk(node: Node, script: Script, fed: bool, depth: int) -> None:
     if depth > MAX_DEPTH:
         script.too_involved = True
-    elif node.type == "command":
+    elif node.type in _COMMANDS:
         _command(node, script, fed, depth)
     elif node.type == "file_redirect":
         _redirect(node, script, depth)
-    elif node.type not in _PUNCTUATION:
-        # Other constructs are still searched, for the dangerous commands in them.
-        script.understood &= node.type in _SEQUENCES or node.type in _SUBSTITUTIONS
-        _note_input(node, script)
-        children = _flattened(node)
-        fed = fed or any(map(_feeds, children))
-        for index, child in enumerate(children):
-            _walk(child, script, fed or (node.type == "pipeline" and index > 0), depth + 1)
+    elif node.type == "herestring_redirect":
+        said = [_word(child, script, depth) for child in node.named_children]
+        script.understood &= len(said) == 1 and (said[0].literal or said[0].substituted)
+        script.inputs += [word.text for word in said]
     elif node.type == "comment":
-        script.inert.append(_text(node))
+        script.inert.append(node.byte_range)
         script.garbled |= script.source[: node.start_byte][-1:] not in b" \t\n;"
-    elif node.type == "!":
-        script.garbled |= script.source[node.end_byte : node.end_byte + 1] != b" "
+    elif node.type in _OPERATORS:
+        script.steps.append(_OPERATORS[node.type])
+        script.garbled |= node.type == "!" and script.source[node.end_byte : node.end_byte + 1] != b" "
+    elif node.type not in _PUNCTUATION:
+        _construct(node, script, fed, depth)
+    elif node.type.isalpha() or node.type in ("{", "}"):
+        around = script.source[: node.start_byte][-1:], script.source[node.end_byte : node.end_byte + 1]
+        script.garbled |= any(byte not in b" \t\n;&|()" for byte in around)
+
+
+def _construct(node: Node, script: Script, fed: bool, depth: int) -> None:
+    """Constructs that are not understood are still searched, for the dangerous commands in them."""
+    script.understood &= node.type == "program" or any(node.type in kind for kind in (_LISTS, _SUBSHELLS, _BLOCKS))
+    script.branches |= node.type in _BLOCKS
+    if node.type == "heredoc_redirect":
+        _note_document(node, script)
+    children, first = _flattened(node), len(script.steps)
+    fed = fed or any(map(_feeds, children))
+    script.steps += ["("] * (node.type in _SUBSHELLS)
+    for index, child in enumerate(children):
+        if node.type == "for_statement" and index == 1:
+            script.assigned.add(_text(child))
+        elif node.type == "for_statement" and child.is_named and child.type not in ("do_group", "comment"):
+            value = _word(child, script, depth)
+            script.understood &= value.literal or value.substituted or child.type == "brace_expression"
+            script.steps += [Segment((Word(":"), value))] * value.glob  # As a command that only lists those files.
+        else:
+            script.steps += [";"] * (child.is_named and node.type not in _LISTS)
+            _walk(child, script, fed or (node.type == "pipeline" and index > 0), depth + 1)
+    script.steps += [")"] * (node.type in _SUBSHELLS)
+    if node.type in _LOOPS:  # Each round could go one folder further.
+        inside = (step for step in script.steps[first:] if isinstance(step, Segment))
+        script.understood &= not any(word.text == "cd" for segment in inside for word in segment.words[:1])
 
 
 def _flattened(node: Node) -> list[Node]:
@@ -118,14 +190,12 @@ def _flattened(node: Node) -> list[Node]:
     return [*node.children, *reversed(later)]
 
 
-def _note_input(node: Node, script: Script) -> None:
-    if node.type == "herestring_redirect":
-        script.inputs.append(_text(node.children[-1]).strip("\"'"))
-    elif node.type == "heredoc_redirect":
-        parts = {child.type: _text(child) for child in node.children}
-        script.inputs.append(parts.get("heredoc_body", ""))
-        if re.search(r"['\"\\]", parts.get("heredoc_start", "")):
-            script.inert.append(script.inputs[-1])
+def _note_document(node: Node, script: Script) -> None:
+    parts = {child.type: child for child in node.children}
+    if body := parts.get("heredoc_body"):
+        script.inputs.append(_text(body))
+        if re.search(r"['\"\\]", _text(parts.get("heredoc_start", body))):
+            script.inert.append(body.byte_range)
 
 
 def _feeds(node: Node) -> bool:
@@ -133,45 +203,81 @@ def _feeds(node: Node) -> bool:
 
 
 def _command(node: Node, script: Script, fed: bool, depth: int) -> None:
-    words, assignments, end = [], [], None
-    for child in node.children:
+    words: list[Word] = []
+    assignments, end = [], None
+    for child in [node] if node.type == "variable_assignment" else _terms(node, 0):
         # The grammar can split one word in two, and read on past the end of a line.
         if end is not None and not child.type.endswith("_redirect"):
             script.garbled |= not _GAP.fullmatch(script.source, end, child.start_byte)
         end = child.end_byte
         if child.type == "variable_assignment":
             assignments.append(_text(child))
-            value = child.child_by_field_name("value")
-            script.understood &= value is None or _word(value, script, depth).literal
+            if value := child.child_by_field_name("value"):
+                word = _word(value, script, depth)
+                script.understood &= word.literal or word.substituted
+                script.garbled |= script.source[value.start_byte - 1] != ord("=")
             script.understood &= bool(re.match(r"[A-Za-z_][A-Za-z0-9_]*=", assignments[-1]))
+            script.garbled |= script.source[: child.start_byte].rstrip().endswith(b"-")  # The grammar skips that.
         elif child.type.endswith("_redirect") or child.type == "subshell":
             script.understood &= child.type != "subshell"
             _walk(child, script, fed, depth + 1)
         else:
-            words.append(_word(child, script, depth))
-    script.segments.append(Segment(tuple(words), tuple(assignments), fed or any(map(_feeds, node.children))))
+            words += _words(child, script, depth)
+    if not words:
+        script.assigned |= {assignment.partition("=")[0] for assignment in assignments}
+    script.steps.append(Segment(tuple(words), tuple(assignments), fed or any(map(_feeds, node.children)), _text(node)))
+
+
+def _terms(node: Node, depth: int) -> Iterator[Node]:
+    """The words of a command. The grammar makes a tree of those of `[ … ]`."""
+    for child in node.children:
+        if child.type in ("unary_expression", "binary_expression") and depth < MAX_DEPTH:
+            yield from _terms(child, depth + 1)
+        else:
+            yield child
 
 
 def _redirect(node: Node, script: Script, depth: int) -> None:
     operator = next((child.type for child in node.children if not child.is_named), "")
-    targets = [_word(child, script, depth) for child in node.children_by_field_name("destination")]
+    owner = next((n for n in range(len(script.steps) - 1, -1, -1) if not isinstance(script.steps[n], Redirect)), None)
+    nodes = node.children_by_field_name("destination")
+    targets = [_word(child, script, depth) for child in nodes[:1]]
     script.garbled |= not re.match(r"\d*[<>&|]+[ \t]*[^\s#<>&|]", _text(node))
     duplicates = operator in (">&", "<&", ">&-", "<&-")
     # Bash expands any other word here a second time, quoted or not.
     script.garbled |= duplicates and not (targets and re.fullmatch("[0-9]", targets[0].text))
-    if len(targets) != 1:
-        # The grammar takes the arguments that follow a redirect for more of its targets.
+    # The grammar takes the arguments that follow a redirect for more of its targets.
+    more = [word for child in nodes[1:] for word in _words(child, script, depth)]
+    script.garbled |= not all(_GAP.fullmatch(script.source, a.end_byte, b.start_byte) for a, b in pairwise(nodes))
+    if more and owner is not None and isinstance(last := script.steps[owner], Segment) and last.words:
+        script.steps[owner] = structs.replace(last, words=(*last.words, *more), source=f"{last.source} {_text(node)}")
+    elif more or not targets:
         script.understood = False
-        if script.segments:
-            last = script.segments.pop()
-            script.segments.append(Segment((*last.words, *targets[1:]), last.assignments, last.fed))
-    for target in targets[:1]:
+        script.steps.append(Segment(tuple(more)))
+    for target in targets:
         if target.text not in _SINKS and not (duplicates and target.text.isdigit()):
-            (script.reads if operator == "<" else script.writes).append(target)
+            script.steps.append(Redirect("<" if operator == "<" else ">>" if ">>" in operator else ">", target))
+
+
+def _words(node: Node, script: Script, depth: int) -> list[Word]:
+    if node.type == "concatenation" and (found := _CHOICES.fullmatch(_text(node))):
+        texts = [found[1] + choice + found[3] for choice in found[2].split(",")]
+        if "=" in found[1] or not any(text.startswith("-") for text in texts):
+            return [Word(text, glob="*" in text, start=node.start_byte, end=node.end_byte) for text in texts if text]
+    return [_word(node, script, depth)]
 
 
 def _word(node: Node, script: Script, depth: int) -> Word:
+    word = _value(node, script, depth)
+    return structs.replace(word, quoted=node.type == "string", start=node.start_byte, end=node.end_byte)
+
+
+def _value(node: Node, script: Script, depth: int) -> Word:
     text = _text(node)
+    if node.type == "concatenation" and _INERT_BRACES.fullmatch(text) and not re.search("[=:]~", text):
+        return Word(text)
+    if (node.type == "test_operator" or not node.is_named) and re.fullmatch(r"[\w!=\[\]-]+", text):
+        return Word(text)
     if node.type in ("word", "number") and not node.children:
         bare = re.sub(r"\\.", "", text, flags=re.DOTALL)
         script.garbled |= bool(re.search(r"\s", bare))
@@ -181,25 +287,30 @@ def _word(node: Node, script: Script, depth: int) -> Word:
             return Word(text, literal=False)
         return Word(re.sub(r"\\(.)", r"\1", text, flags=re.DOTALL), glob=bool(re.search(r"[*?\[]", bare)))
     if node.type == "raw_string":
-        script.inert.append(text)
+        script.inert.append(node.byte_range)
         return Word(text[1:-1])
-    if node.type == "string" and not re.search(r"`|\$(?![\"|) ])", re.sub(r"\\.", "_", text, flags=re.DOTALL)):
-        script.inert.append(text)
-        return Word(re.sub(r'\\([$`"\\])', r"\1", text[1:-1].replace("\\\n", "")))
+    if node.type == "ansi_c_string" and re.fullmatch(r"\$'(\\[tnr]|[^\\'])*'", text):
+        return Word(text[2:-1].replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\r", "\r"))
+    if node.type == "string" and not re.search(r"`|\$(?![\"|) /,])", re.sub(r"\\.", "_", text, flags=re.DOTALL)):
+        script.inert.append(node.byte_range)
+        return Word(re.sub(r'\\([$`"\\])|\\\n', r"\1", text[1:-1]))
     if node.type in _SUBSTITUTIONS:
         _walk(node, script, False, depth + 1)
-        return Word(text, literal=False, substituted=node.type == "command_substitution")
+        return Word(text, literal=False, substituted=True)
+    if node.type in ("simple_expansion", "expansion") and (variable := _VARIABLE.fullmatch(text.lstrip())):
+        script.expanded.add(variable[1] or variable[2])
+        return Word(text, literal=False, substituted=True)
     if node.type == "string_content":
         script.understood &= not re.search(r"`|\$[({\[]", text)
         return Word(text, literal="$" not in text)
     if node.type in ("concatenation", "command_name", "string"):
         children = [child for child in node.children if child.type != '"']
-        parts = [_word(child, script, depth) for child in children]
+        parts = [_value(child, script, depth) for child in children]
         literal = all(part.literal for part in parts) and node.type != "string"
         substituted = not literal and all(part.literal or part.substituted for part in parts)
         script.garbled |= node.type != "string" and "".join(map(_text, children)) != text
         return Word("".join(part.text for part in parts), literal, any(part.glob for part in parts), substituted)
-    if node.type != "simple_expansion":
+    if node.type not in ("simple_expansion", "brace_expression") or "$" in text[1:] or "`" in text:
         _walk(node, script, False, depth + 1)
     return Word(text, literal=False)
 

@@ -15,6 +15,7 @@ from hermesd.execution.jobs import MAX_RUNNING
 from hermesd.execution.process import Process
 from hermesd.policy.commands import analyse
 from hermesd.policy.danger import danger
+from hermesd.policy.discarding import Repository
 from hermesd.policy.gate import Acts, Effect, Reads, Runs
 from hermesd.policy.shell import MAX_COMMAND_BYTES
 from hermesd.tools.changes import Changes
@@ -44,7 +45,7 @@ class Terminal(Tool, frozen=True):
 
     async def effect(self, host: Host) -> Effect:
         cwd, config = resolve(host.cwd, self.workdir or "."), host.config.terminal
-        analysis = await to_thread.run_sync(analyse, self.command, cwd, host.territory, host.env.get("HOME", "/"))
+        analysis = await to_thread.run_sync(analyse, self.command, cwd, host.territory, host.env)
         return Runs(self.command, cwd, analysis, config.backend == "sandbox", config.place)
 
     async def run(self, call: Call) -> Outcome:
@@ -58,11 +59,11 @@ class Terminal(Tool, frozen=True):
             raise HermesError(f"Commands run {call.effect.place}, where only the workspace is the same as here.")
         changes, writes = Changes(host, backend, cwd, self.command), not call.effect.analysis.read_only
         if self.background:
-            outcome = await self._in_background(call, backend, cwd)
+            outcome = await self._in_background(call, backend, call.effect)
             if writes:
                 await changes.note_unwatched()
             return outcome
-        process = await changes.start(lambda: backend.start(self.command, cwd, host.env), watched=writes)
+        process = await changes.start(lambda: self._start(call, backend), watched=writes)
         timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
         try:
             if await follow(call, process, timeout_s):
@@ -76,20 +77,27 @@ class Terminal(Tool, frozen=True):
                     state += await keep_leftovers(host, process)
                 else:
                     await process.kill()
-                text = report(call, process, state, backend) + await _unsaved_note(host)
+                text = report(call, process, state, backend) + _guard_note(call.effect) + await _unsaved_note(host)
                 outcome = Outcome(text, exit_code == 0, exit_code=exit_code)
                 call.interrupted = outcome = await changes.added_to(outcome)
         return outcome
 
-    async def _in_background(self, call: Call, backend: Backend, cwd: Path) -> Outcome:
+    async def _start(self, call: Call, backend: Backend) -> Process:
+        assert isinstance(call.effect, Runs)
+        guarded = call.effect.analysis.guarded
+        process = await backend.start(guarded, call.effect.cwd, call.host.env, stdin=self.background)
+        process.command = self.command
+        return process
+
+    async def _in_background(self, call: Call, backend: Backend, effect: Runs) -> Outcome:
         jobs = call.host.jobs
         if jobs.running >= MAX_RUNNING:
             raise HermesError(f"{MAX_RUNNING} processes are running already. End one with process first.")
-        process = await backend.start(self.command, cwd, call.host.env, stdin=True)
+        process = await self._start(call, backend)
         started = f"Started in the background, with session_id {jobs.add(process)}."
         call.interrupted = Outcome(f"[{started}]")
         await follow(call, process, _START_WAIT_S)
-        text = report(call, process, f"{started} {state_of(process)}", backend)
+        text = report(call, process, f"{started} {state_of(process)}", backend) + _guard_note(effect)
         return Outcome(text, not process.exited or process.exit_code == 0, exit_code=process.exit_code)
 
 
@@ -111,13 +119,16 @@ class ProcessTool(Tool, frozen=True):
         return CallView(f"Process: {self.action} {one_line(self.session_id or '', 40)}".strip(), "other")
 
     async def effect(self, host: Host) -> Effect:
+        if self.action == "kill" and host.mode == "plan":
+            return Acts("End a background process")  # In the other modes the agent ends what it started, unasked.
         if self.action != "write":
             return Reads()
         # Input to a shell or an interpreter is as good as a command, and may finish a line that was begun earlier.
         process = host.jobs.find(self.session_id)
         line = process.unfinished_line + self.data
         description = f"Input for `{one_line(process.command, 200)}`:\n{line}"
-        return Acts(description, await to_thread.run_sync(danger, line), sandboxed=process.sandboxed)
+        reason = await to_thread.run_sync(danger, line, Repository((host.cwd,), host.env))
+        return Acts(description, reason, sandboxed=process.sandboxed)
 
     async def run(self, call: Call) -> Outcome:
         jobs = call.host.jobs
@@ -140,6 +151,16 @@ class ProcessTool(Tool, frozen=True):
                 await process.write(self.data)
                 await process.wait(_START_WAIT_S)
         return Outcome(report(call, process, _state(process)))
+
+
+def _guard_note(effect: Runs) -> str:
+    names, settings, note = effect.analysis.left_out, effect.analysis.switched_off, ""
+    if names:
+        listed = ", ".join(names[:20]) + (f" and {len(names) - 20} more" if names[20:] else "")
+        note += f"\n[Skipped, since they may hold secrets: {listed}. To see one, name it, which asks the user.]"
+    if settings:
+        note += f"\n[Git ran without these programs of the repository's, so it may differ: {', '.join(settings)}]"
+    return note
 
 
 async def _unsaved_note(host: Host) -> str:

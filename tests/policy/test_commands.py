@@ -3,9 +3,10 @@
 import pytest
 
 from hermesd.policy import shell
-from hermesd.policy.commands import MAX_PATHS, analyse
+from hermesd.policy.commands import analyse
 from hermesd.policy.danger import MAX_NESTING, danger, danger_in_python
 from hermesd.policy.paths import Territory
+from hermesd.policy.reach import MAX_PATHS
 
 
 def table(text):
@@ -23,7 +24,7 @@ def judge(project):
     (project / "out").symlink_to(user)
     (project / "alias.txt").symlink_to(project / ".env")
     territory = Territory((project,), user / ".hermesd")
-    return lambda command, workdir=".": analyse(command, project / workdir, territory, str(user))
+    return lambda command, workdir=".": analyse(command, project / workdir, territory, {"HOME": str(user)})
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,26 @@ def judge(project):
     git stash list
     date +%F
     command -v python3
+    cd src && cat ../README.md
+    cd src; cat ../README.md; cd ..; ls
+    ls -l\⏎  src &&\⏎pwd
+    find . 2>/dev/null -name '*.env' -o -path ./.git -prune
+    grep --exclude=.env --exclude-dir .git -rn x src
+    grep -rn --include=*.{py,md} 'a\ b' src
+    cut -d/ -f1 README.md | sort -t/ | awk -F/ '{ print $NF }'
+    cut -d$'\t' -f1 README.md
+    sed -n '/.env/p' README.md
+    awk '$1 > 5 { print ($2 > 1 ? "a|b" : "c") } /system/' README.md
+    jq .env README.md
+    ls -l .env .git/hooks; test -f .env; git check-ignore .env
+    git diff -- . ':!.env'
+    git log --grep=.env --format=%s:/%h -SOOPS
+    LC_ALL=C timeout 5 /usr/bin/sort README.md
+    set -euo pipefail; ls; echo "$?"
+    grep x <<< "$PATH"
+    find . -name rm -o -name sudo | xargs grep -l reboot
+    f=README.md; sed -n 1p "$f"
+    ls | while IFS= read -r f; do wc -l "$f"; done
     """),
 )
 def test_reads_run_unasked(judge, command):
@@ -101,18 +122,52 @@ def test_reads_run_unasked(judge, command):
     ls <> made
     > made
     > made ls
-    ls > /dev/null -R made
+    sort > /dev/null -o made
     ls > $NAME
     PATH=. ls
     PATH=.; ls
     export PATH=.
     ls() { touch made; }; ls
-    for f in *; do cat $f; done
+    x=\⏎ ./made
+    for PATH in .; do ls; done
+    for d in a b; do cd ..; done
+    read PATH; ls
+    printf %n PATH; ls
+    x=$(touch made)
+    x='-v a[$(touch made)]'; [ $x ]
+    [[ 'a[$(touch made)]' -eq 1 ]]
+    nice {git,status}
+    grep {-r,--} x .
+    env
+    printenv
+    printenv SOME_TOKEN
+    export
+    set
+    ps auxe
+    jq -n env
+    jq -n --arg a b '$ENV'
+    awk 'BEGIN { print ENVIRON["A"] }'
+    awk 'BEGIN { getline x < ".env"; print x }'
+    awk 'BEGIN { ARGV[1] = ".env"; ARGC = 2 } 1'
+    awk '{ print /;/ > "made" }'
+    awk '{ print "}", ($1) > "made" }'
+    awk "$(cat README.md)"
+    sed '1r .env' README.md
+    sed 's/[/]/;/w made' README.md
+    sed 'w made' -e p
+    git config user.name -l
+    git config --get github.token
+    git diff -L --output=made
+    git log -p --stdin
+    git diff --submodule=diff
+    git cat-file --batch-all-objects --batch
+    ls | xargs git log
+    ls | xargs uniq
+    find . -execdir cat {} +
+    diff src README.md
     ./ls
     l?
     $PAGER README.md
-    cat $(echo README.md)
-    cat {README.md,.env}
     cat $'\x2eenv'
     cat ~someone/file
     ls "unclosed
@@ -136,8 +191,6 @@ def test_reads_run_unasked(judge, command):
     sed -n 1p -i README.md
     awk 'BEGIN { system("touch made") }'
     rg --pre ./x y
-    grep -R x src
-    diff src keys
     python3 -c "open('made', 'w')"
     git commit -m x
     git -c core.pager=./x log
@@ -181,6 +234,15 @@ def test_all_else_is_not_read_only(judge, command):
             grep - ../other
             grep -- -x ../other
             rg --files ..
+            false && cd src; cat ../other
+            cd absent; cat ../other
+            true || cd src && cat ../other
+            (cd src) && cat ../other
+            cd src | cat ../other
+            ! cd absent && cat ../other
+            cd out && cat ../other
+            git -C .. status
+            for f in ../*; do cat $f; done
             """)),
         *((command, "secrets") for command in table(r"""
             cat .env
@@ -194,13 +256,14 @@ def test_all_else_is_not_read_only(judge, command):
             cat keys/*
             cd keys && cat site.pem
             git show HEAD:.env
-            grep -r x .
-            grep -r x
-            grep -r -A 3 src
-            grep -r -e x -e src
-            rg x
-            rg x && cat < README.md
-            echo | rg x < /dev/null
+            cat {README.md,.env}
+            awk 1 .env
+            jq --rawfile a .env -n '$a'
+            git blame .env
+            git -C keys diff site.pem
+            cat .docker/config.json
+            grep -r x . > found
+            grep -r x . | tee found
             """)),
         ("cat .git/config", "inside .git"),
         ("echo x >> .git/hooks/pre-commit", "inside .git"),
@@ -218,27 +281,18 @@ def test_a_file_named_like_an_option_makes_a_pattern_unprovable(judge, project):
     assert judge("sort ./*.md").read_only
 
 
-def test_a_search_that_would_show_a_hidden_secret_asks(judge, project):
-    (project / "src/.env").touch()
-    (project / "src/.gitignore").write_text("!.env.example\n")
-    assert not judge("rg x src").protected
-    assert judge("rg --hidden x src").protected
-    (project / ".ignore").write_text("!.e*\n")
-    assert judge("rg x src").protected
+def test_a_program_of_the_workspace_is_no_reading_program(project):
+    def reads(command, path):
+        return analyse(command, project, Territory((project,), project.parent / "state"), {"PATH": path}).read_only
 
-
-def test_a_search_that_would_show_a_password_in_git_config_asks(judge, project):
-    (project / "src/.git").mkdir()
-    assert not judge("grep -r url src").protected
-    (project / "src/.git/config").write_text("url = https://me:dummy-password@example.invalid/x\n")
-    assert judge("grep -r url src").protected
-
-
-def test_git_is_not_trusted_in_what_could_be_a_bare_repository(judge, project):
-    (project / "src/HEAD").touch()
-    assert judge("git status").read_only
-    assert not judge("git status", "src").read_only
-    assert not judge("cd src && git status").read_only
+    (project / "bin").mkdir()
+    (project / "bin/cat").touch()
+    (project / "bin/test").touch()
+    (project / "bin/head").symlink_to("/bin/sh")
+    for path in (f"{project}/bin:/bin", "bin:/bin"):
+        commands = "cat a", "head a", "ls | xargs cat", "test -f a && ls"
+        assert [reads(command, path) for command in commands] == [False, False, False, True]
+    assert not reads("cd bin && cat a", ":/bin")
 
 
 @pytest.mark.parametrize(
@@ -254,11 +308,15 @@ def test_git_is_not_trusted_in_what_could_be_a_bare_repository(judge, project):
         ("pytest -q tests/a.py", ["pytest -q …"]),
         ("cd . && uv run pytest -k name", ["uv run pytest -k …"]),
         ("cargo test name", ["cargo test …"]),
-        ("pytest -p plugin", ["pytest -p plugin"]),
-        ("pytest -qp plugin", ["pytest -qp plugin"]),
-        ("pytest @options", ["pytest @options"]),
-        ("pytest --junitxml README.md", ["pytest --junitxml README.md"]),
-        ("go test -exec ./x", ["go test -exec ./x"]),
+        ("pytest -p plugin", ["pytest -p plugin …"]),
+        ("pytest -qp plugin", ["pytest -qp plugin …"]),
+        ("pytest @options", ["pytest @options …"]),
+        ("pytest --junitxml README.md", ["pytest --junitxml README.md …"]),
+        ("go test -exec ./x", ["go test -exec ./x …"]),
+        ("make >> log", ["make", ">> log"]),
+        ("cd src && make > log", ["make (in src)", "> log (in src)"]),
+        ("source env.sh && ls > log", ["source env.sh && > log"]),
+        ("mvn test -Dtest=A deploy", ["mvn test -Dtest=… deploy"]),
     ],
 )
 def test_grants_are_for_exact_parts(judge, command, subjects):
@@ -270,7 +328,11 @@ def test_grants_are_for_exact_parts(judge, command, subjects):
     table("""
     echo 'touch made' | sh
     sh < README.md
-    cd src && make
+    cd absent; make
+    for n in 1 2; do make; done
+    A=$(cat README.md) make
+    make && cat $(ls)
+    source env.sh && ls
     pushd src && make
     source env.sh && make
     make $TARGET
@@ -356,6 +418,38 @@ def test_a_grant_is_for_one_folder(judge):
     git clean -fdx
     git checkout -- .
     git restore src
+    git restore -SW src
+    git checkout HEAD src
+    git checkout -q ./a
+    git checkout '*.py'
+    git checkout -p
+    git checkout --theirs a
+    git checkout $(git diff --name-only)
+    git diff --name-only | xargs git restore
+    find . -name '*.py' -exec git checkout {} \;
+    git --no-pager -c a=b reset --har
+    git -c alias.x='reset --hard' x
+    git -c alias.x='!git clean -f' x
+    git $VERB
+    git-reset --hard
+    git reset --merge
+    git clean -d
+    git checkout-index -af
+    git read-tree --reset -u HEAD
+    git switch --discard-changes main
+    git submodule foreach --recursive git reset --hard
+    git submodule update --force
+    git rebase --abort
+    git diff | git apply -R
+    git diff | patch -p1 -R
+    git show HEAD:a.py > a.py
+    git cat-file -p :a.py | tee ./a.py
+    git archive HEAD | tar x
+    node -e "require('child_process').execSync('git checkout .')"
+    hg revert --all
+    ls | xargs -0 -n 1 rm
+    flock lockfile rm -r build
+    uv run --with x rm -r build
     git branch -D name
     git stash drop
     git worktree remove --force name
@@ -386,6 +480,22 @@ def test_dangerous_commands(command):
     git restore --staged src
     git reset HEAD~1
     git clean -n
+    git clean -nfd
+    git push --force --dry-run
+    git checkout -bfix origin/main
+    git checkout -
+    git stash push -m drop
+    git rm -rf --cached build
+    git show HEAD:a.py > old.py
+    git commit -m "Wait a bit; rm -rf is \⏎ not used"
+    git commit -m ':(){ :|:& };:'
+    make # then rm -rf build; sudo reboot
+    bash notify.sh "rm -rf was not run"
+    timeout 60 pytest -k reboot
+    uv run pytest -k mount
+    ls | xargs -0 grep -c rm
+    rm -- -r
+    crontab -l
     [ -f a ] && make
     for f in *.py; do python3 "$f"; done
     "$VIRTUAL_ENV/bin/python" -m pytest

@@ -15,7 +15,7 @@ TOOL = Grant("tool", "x")
 
 
 def runs(command, **where):
-    return Runs(command, ROOT, analyse(command, ROOT, TERRITORY, "/nowhere/user"), **where)
+    return Runs(command, ROOT, analyse(command, ROOT, TERRITORY, {"HOME": "/nowhere/user"}), **where)
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,13 @@ from hermesd.policy import shell
 PIECES = [
     "p", "q", " ", " ", " ", "\t", "\n", "\\\n", "\\", "\\ ", "'", '"', "''", "'a b'", '"a b"', "#", ";", "&&", "&",
     "|", "(", ")", "!", "=", "x=", "-", "2", ">", "<", ">&", "$", "$(", "`", "{", "}", "[", "]", "é", ",", "==",
+    "'\r\xa0\\ '", '"\\\n"', "{p,q}", "{}", " && ", " | ", "2>&1", "<<<", "\\\\", "$'\\t'", '"$/"',
 ]  # fmt: skip
 RECORD = r"""PATH=/nonexistent; set -f; command_not_found_handle() { local IFS=$'\1'; printf '%s\2' "$*"; } >&9
 exec 9>&1 >/dev/null
 """
 MISREAD_ONCE = ["p\n\\\nq", "p |\\ q", "p q\\ \\\nq", "p >&'\"a b\"'", "p >& -q", "!''q", "p ''\\ #>q"]
+MISREAD_ONCE += ["x=\\\n p", "{ -\tx==; }", "p q\\\n 2>&1"]
 
 
 def test_what_is_understood_is_what_bash_runs(project):
@@ -24,9 +26,13 @@ def test_what_is_understood_is_what_bash_runs(project):
         pytest.skip("bash 4 is not installed")
     seeded, compared = random.Random(1), 0
     made_up = ("p " + "".join(seeded.choices(PIECES, k=seeded.randint(1, 8))) for _ in range(3000))
-    for line in (*MISREAD_ONCE, *made_up):
+    blocks = "%s", "%s", "{ %s; }", "if %s; then q; fi", "for x in a; do %s; done"
+    for line in (*MISREAD_ONCE, *(seeded.choice(blocks) % line for line in made_up)):
         script = shell.parse(line)
-        words = [*(word for segment in script.segments for word in segment.words), *script.reads, *script.writes]
+        words = [
+            *(word for segment in script.segments for word in segment.words),
+            *(x.target for x in script.redirects),
+        ]
         if not script.understood or not all(word.literal for word in words):
             continue
         done = subprocess.run([bash, "-c", RECORD + line], cwd=project, env={}, input=b"", capture_output=True)
