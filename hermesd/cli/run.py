@@ -2,9 +2,12 @@
 
 import codecs
 import contextlib
+import os
+import select
 import signal
 import sys
 import termios
+import tty
 from typing import Any
 
 import click
@@ -13,9 +16,11 @@ from hermesd.cli.client import AUTH_REQUIRED, Client, Json, Refused
 from hermesd.cli.opening import Wanted, connect, earlier_session, open_session, session_options, text_prompt
 from hermesd.cli.output import content_lines, json_option, say, say_diff, say_json, short_path
 from hermesd.cli.questions import Approval, Form, Unclear, question_of
+from hermesd.core.pause import PAUSE_S
 
 EXIT_ERROR, EXIT_REFUSED, EXIT_LIMIT, EXIT_NO_MODEL, EXIT_CANCELLED = 1, 3, 4, 5, 130
 _LAST_LINES = 12
+_PASTE_S = 0.05  # The lines of a paste come closer together than this.
 _UNATTENDED = "Nobody is there to approve anything in this run. Do what you can without it, and say what is left."
 STOPS = {
     "cancelled": "Cancelled.",
@@ -216,17 +221,33 @@ def _show_lines(lines: list[str], **style: Any) -> None:
 
 
 def _ask(question: Approval | Form) -> Json:
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
     while True:
         if question.choices:
             between = "  " if isinstance(question, Approval) else "\n"
             say(between.join(f"[{key}] {name}" for key, name in question.choices.items()), err=True, fg="cyan")
+        early = _discard_input(PAUSE_S)
         label = question.label if isinstance(question, Form) else "/".join(question.choices) + ", then any remark"
         say(f"{label}: ", err=True, nl=False)
         if not (line := sys.stdin.buffer.readline()):
             raise click.Abort
         try:
+            if early[-1:] not in b"\r\n":
+                raise Unclear("That line began before the question, so it is no answer. Type the answer now.")
+            if _discard_input(_PASTE_S):
+                raise Unclear("An answer is one line, and that was several.")
             if reply := question.answer(line.decode(errors="replace")):
                 return reply
         except Unclear as unclear:
             say(str(unclear), err=True, fg="yellow")
+
+
+def _discard_input(quiet_s: float) -> bytes:
+    """Takes what has been typed, half a line included, and all that follows until no key comes for so long."""
+    discarded, settings = b"", termios.tcgetattr(sys.stdin)
+    try:
+        tty.setcbreak(sys.stdin, termios.TCSANOW)
+        while select.select([sys.stdin], [], [], quiet_s)[0] and (keys := os.read(sys.stdin.fileno(), 4096)):
+            discarded += keys
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, settings)
+    return discarded

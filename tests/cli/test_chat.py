@@ -35,8 +35,8 @@ def test_hunks_are_approved_one_by_one(hermesd, model, project, terminal):
     (project / "a.txt").write_text(LINES)
     model.script(call("read_file", path="a.txt"), call("write_file", path="a.txt", content=TWO_HUNKS), "Finished")
     chat = terminal(hermesd, "chat").expect(READY).enter("Go").expect(" 2 - line 2", " 2 + two", ASKING)
-    chat.enter("what").expect("Type one of").enter("h").expect("hunk 1 of 2").enter("n, spell it out")
-    chat.expect("hunk 2 of 2", "19 + nineteen").enter("y").expect("Finished")
+    chat.enter("what").expect("Type one of").enter("h").expect("hunk 1 of 2", ASKING).enter("n, spell it out")
+    chat.expect("hunk 2 of 2", "19 + nineteen", ASKING).enter("y").expect("Finished")
     assert (project / "a.txt").read_text() == LINES.replace("line 19\n", "nineteen\n")
     assert "spell it out" in model.result
 

@@ -57,7 +57,7 @@ def test_a_long_changed_line_is_shown_whole_after_a_resize(tmux, model):
     model.script(call("write_file", path="a.txt", content="語" * 50 + "!\n"), "Finished")
     tmux("resize-window", "-x", "40")
     tmux("send-keys", "Go", "Enter")
-    screen = shown(tmux, "Reject")
+    screen = shown(tmux, "Type a key")
     assert screen.count("語") == 50
     assert all(line.startswith(("  1 + ", "    + ")) for line in screen.split("\n") if "語" in line)
     tmux("send-keys", "y", "Enter")

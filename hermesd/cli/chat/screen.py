@@ -17,6 +17,7 @@ from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import BufferControl, Dimension, FormattedTextControl, HSplit, Layout, Window
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.output import ColorDepth
@@ -29,6 +30,7 @@ from hermesd.cli.chat.conversation import Conversation
 from hermesd.cli.chat.painting import Painter
 from hermesd.cli.client import Refused
 from hermesd.cli.questions import Form, Unclear
+from hermesd.core.pause import Pause
 from hermesd.core.suspicion import SECRET
 
 Step = Callable[[], None] | None  # what to do away from the screen; None is to leave
@@ -61,8 +63,9 @@ class Screen:
         self._paint = painter
         self._hint = ""
         self._leaving = False  # Ctrl-C was the last key
-        # A message that was begun before a question came is still a message, and never the answer.
+        # What was pasted, or begun before the pause after a question was over, is a message and never the answer.
         self._drafting = False
+        self._pause = Pause()
         self._frame: asyncio.TimerHandle | None = None
         self._watched: int | None = None
         completer = Completions(lambda: conversation.commands, conversation.arguments)
@@ -109,13 +112,18 @@ class Screen:
 
     @property
     def _answering(self) -> bool:
-        return self._talk.question is not None and not self._drafting
+        return self._talk.question is not None and self._pause.over and not self._drafting
 
     def _begin(self) -> None:
         if self._talk.client:
             self._watched = self._talk.client.fileno()
             asyncio.get_running_loop().add_reader(self._watched, self._poll)
+        self._expect_answer()  # Keys may have been typed while the screen was away.
         self._poll()
+
+    def _expect_answer(self) -> None:
+        self._drafting = bool(self._buffer.text)
+        self._pause.restart()
 
     def _poll(self) -> None:
         with self._talking():
@@ -134,7 +142,8 @@ class Screen:
             loop.remove_reader(self._watched)
             self._watched = None
         if self._talk.question is not asked:
-            self._drafting, self._hint = bool(self._buffer.text), ""
+            self._hint = ""
+            self._expect_answer()
             self.print_finished()  # A question is on the screen before a key can answer it.
         self._frame = self._frame or loop.call_later(_FRAME_S, self._draw)
 
@@ -149,7 +158,7 @@ class Screen:
 
     def _typed(self, buffer: Buffer) -> None:
         self._hint, self._leaving = "", False
-        self._drafting = self._drafting and bool(buffer.text)
+        self._drafting = bool(buffer.text) and (self._drafting or not self._pause.over)
 
     def _prefix(self, line: int, wrapped: int) -> ANSI:
         mark = ("?", "warning") if self._answering else ("❯", "accent")
@@ -166,7 +175,8 @@ class Screen:
             label = (
                 question.label if isinstance(question, Form) else "Type a key and Enter. A remark may follow y or n."
             )
-            lines += paint.text(("Send or clear your message first." if self._drafting else label, "muted"), indent=2)
+            label = "Send or clear your message first." if self._drafting else label if self._pause.over else "…"
+            lines += paint.text((label, "muted"), indent=2)
         elif talk.started_at is not None:
             seconds = time.monotonic() - talk.started_at
             state = "Cancelling" if talk.cancelling else "Working"
@@ -196,6 +206,7 @@ class Screen:
         for sequence, action, when in (
             (["enter"], self._enter, ~is_searching),
             (["escape", "enter"], lambda _: buffer.insert_text("\n"), ~is_searching),
+            ([Keys.BracketedPaste], self._paste, ~is_searching),
             (["c-j"], lambda _: buffer.insert_text("\n"), ~is_searching),
             (["c-c"], self._interrupt, ~is_searching),
             (["<sigint>"], self._interrupt, ~is_searching),
@@ -207,25 +218,39 @@ class Screen:
             keys.add(*sequence, filter=when)(action)
         return keys
 
-    def _enter(self, _: KeyPressEvent) -> None:
+    def _paste(self, event: KeyPressEvent) -> None:
+        """A paste can be the answer to a form, or the remark after a key, but never that key."""
+        self._drafting |= not self._buffer.text.strip() and not isinstance(self._talk.question, Form)
+        self._buffer.insert_text(event.data.replace("\r\n", "\n").replace("\r", "\n"))
+
+    def _enter(self, event: KeyPressEvent) -> None:
         buffer, talk = self._buffer, self._talk
         text = buffer.text.strip()
         if buffer.complete_state and buffer.complete_state.current_completion and not text.startswith("/"):
             buffer.complete_state = None  # Enter takes the path; the message may go on.
         elif text in ("/quit", "/exit"):
             self._app.exit(result=None)
+        elif talk.question and text and event.key_processor.input_queue:
+            # More keys came in the same instant: a paste, in a terminal that does not mark them.
+            self._drafting = True
+            buffer.insert_text("\n")
+        elif talk.question and not self._answering and text.lower() in ("", *talk.question.choices):
+            buffer.reset()
+            self._expect_answer()
+            self._hint = text and "That came too soon to be an answer. Wait a moment, then type it again."
         elif self._answering and not text.startswith("/mode "):
             try:
                 with self._talking():
                     talk.answer(text)
                     buffer.reset()
+                    self._expect_answer()  # A form may have another field.
             except Unclear as unclear:
                 if " " not in text:  # A sentence stays, to be put right.
                     buffer.reset()
                 self._hint = str(unclear)
         elif text:
             buffer.reset(append_to_history=not buffer.text.startswith(" "))
-            self._drafting = False
+            self._expect_answer()
             with self._talking():
                 if step := talk.submit(text):
                     self._app.exit(result=step)
