@@ -9,6 +9,7 @@ from lsprotocol import types
 from msgspec import Struct
 
 from hermesd.core.frontend import Hunk, Permission, Reply
+from hermesd.core.pause import Pause
 from hermesd.core.text import clip, count
 from hermesd.languages.positions import path_of, units
 from hermesd.lsp.actions import SOURCE
@@ -26,6 +27,7 @@ class _Review(Struct):
     done: asyncio.Event
     accepted: set[str] = set()
     reasons: list[str] = []
+    pause: Pause | None = None  # from when its lenses appear, perhaps under the pointer
 
 
 class PendingHunks:
@@ -60,6 +62,9 @@ class PendingHunks:
         if (review := self._reviews.get(number)) is None:
             self._link.show("hermesd: That proposal is no longer open.")
             return
+        if review.pause and not review.pause.admits_input():
+            self._link.show("hermesd: That came too soon to be an answer. Wait a moment, then try again.")
+            return
         for name in [name for name in review.waiting if hunk_id in (None, name)]:
             del review.waiting[name]
             if accept:
@@ -86,24 +91,31 @@ class PendingHunks:
         self._refresh_lenses()
 
     def lenses(self, uri: str) -> list[types.CodeLens]:
-        lenses, wanted = [], self._buffers.document(path_of(uri))
-        for number, hunk, document, span in self._placed():
-            for title, command in (("Accept", ACCEPT), ("Reject", REJECT)) if document is wanted else ():
-                lenses.append(
-                    types.CodeLens(span, types.Command(f"{title} hunk", command, arguments=[number, hunk.id]))
-                )
+        lenses = []
+        for review, lens in self._lenses(uri):
+            if review.pause is None and self._link.has_user:
+                review.pause = Pause()
+                review.pause.restart()
+            lenses.append(lens)
         return lenses
 
-    def actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
+    def commands(self, params: types.CodeActionParams) -> list[types.Command]:
         first, last = params.range.start.line, params.range.end.line
-        lenses = self.lenses(params.text_document.uri)
+        lenses = (lens for _, lens in self._lenses(params.text_document.uri))
         commands = [x.command for x in lenses if x.command and x.range.start.line <= last and first <= x.range.end.line]
         for number, review in self._reviews.items():
             for title, command in (("Accept", ACCEPT), ("Reject", REJECT)):
                 commands.append(
                     types.Command(f"{title} all of: {review.request.view.title}", command, arguments=[number])
                 )
-        return [types.CodeAction(f"hermesd: {command.title}", kind="quickfix", command=command) for command in commands]
+        return commands
+
+    def _lenses(self, uri: str) -> Iterator[tuple[_Review, types.CodeLens]]:
+        wanted = self._buffers.document(path_of(uri))
+        for number, hunk, document, span in self._placed():
+            for title, name in (("Accept", ACCEPT), ("Reject", REJECT)) if document is wanted else ():
+                command = types.Command(f"{title} hunk", name, arguments=[number, hunk.id])
+                yield self._reviews[number], types.CodeLens(span, command)
 
     def _placed(self) -> Iterator[tuple[int, Hunk, Document, types.Range]]:
         """Each waiting hunk where it now is, since the user may have typed above it."""

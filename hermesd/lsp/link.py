@@ -47,6 +47,7 @@ class _TypedProtocol(JsonRPCProtocol):
 class Link:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.open = True
+        self.has_user = False  # whether a person types in the client, which may also be a program
         self._reader = reader
         self._writer = writer
         self._protocol = JsonRPCServer(_TypedProtocol, lambda: _CONVERTER).protocol

@@ -24,6 +24,7 @@ from hermesd.lsp import actions
 from hermesd.lsp.buffers import OpenBuffers
 from hermesd.lsp.hunks import ACCEPT, REJECT, PendingHunks
 from hermesd.lsp.link import Link
+from hermesd.lsp.questions import ANSWER, PendingQuestions
 from hermesd.lsp.task import Task
 from hermesd.workspace import git
 
@@ -49,6 +50,7 @@ class _Server:
         self._background = Background()
         self._buffers = OpenBuffers(link, self._background)
         self._hunks = PendingHunks(link, self._buffers, self._refresh_lenses)
+        self._questions = PendingQuestions(link, self._refresh_lenses)
         self._tasks: dict[str, Task] = {}
         self._folders: list[Path] = []
         self._shows_progress = self._refreshes_lenses = False
@@ -60,7 +62,7 @@ class _Server:
             types.TEXT_DOCUMENT_DID_SAVE: lambda params: self._buffers.saved(params.text_document.uri),
             types.TEXT_DOCUMENT_DID_CLOSE: lambda params: self._closed(params.text_document.uri),
             types.TEXT_DOCUMENT_CODE_ACTION: self._code_actions,
-            types.TEXT_DOCUMENT_CODE_LENS: lambda params: self._hunks.lenses(params.text_document.uri),
+            types.TEXT_DOCUMENT_CODE_LENS: lambda params: self._lenses(params.text_document.uri),
             types.WORKSPACE_EXECUTE_COMMAND: self._execute,
             types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: self._folders_changed,
             types.WINDOW_WORK_DONE_PROGRESS_CANCEL: lambda params: self._cancel(params.token),
@@ -84,6 +86,7 @@ class _Server:
         buffers.versioned = _at(offered, "workspace", "workspaceEdit", "documentChanges") is True
         self._shows_progress = _at(offered, "window", "workDoneProgress") is True
         self._refreshes_lenses = _at(offered, "workspace", "codeLens", "refreshSupport") is True
+        self._link.has_user = None not in (_at(params, "clientInfo"), _at(offered, "textDocument", "codeAction"))
         uris = [_at(folder, "uri") for folder in _listed(_at(params, "workspaceFolders"))] or [_at(params, "rootUri")]
         self._folders = [path for uri in uris if (path := path_of(str(uri)))]
         capabilities = {
@@ -91,7 +94,7 @@ class _Server:
             "textDocumentSync": {"openClose": True, "change": types.TextDocumentSyncKind.Incremental, "save": True},
             "codeActionProvider": {"codeActionKinds": ["quickfix", "refactor"]},
             "codeLensProvider": {"resolveProvider": False},
-            "executeCommandProvider": {"commands": [actions.RUN, ACCEPT, REJECT, _CANCEL]},
+            "executeCommandProvider": {"commands": [actions.RUN, ACCEPT, REJECT, ANSWER, _CANCEL]},
             "workspace": {"workspaceFolders": {"supported": True, "changeNotifications": True}},
         }
         return {"capabilities": capabilities, "serverInfo": {"name": "hermesd", "version": __version__}}
@@ -117,12 +120,16 @@ class _Server:
         self._buffers.changed(params)
         self._hunks.show()
 
+    def _lenses(self, uri: str) -> list[types.CodeLens]:
+        return self._hunks.lenses(uri) + self._questions.lenses(uri)
+
     def _code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
-        found = self._hunks.actions(params)
-        if self._tasks:
-            found.append(types.CodeAction("hermesd: Stop", kind="quickfix", command=types.Command("Stop", _CANCEL)))
-        if document := self._buffers.document(path_of(params.text_document.uri)):
-            found += actions.offered(params, Positions(document.text, self._buffers.encoding))
+        """Those that answer come last, so that none takes the place of an entry that the user picks by habit."""
+        document = self._buffers.document(path_of(params.text_document.uri))
+        found = actions.offered(params, Positions(document.text, self._buffers.encoding)) if document else []
+        stop = [types.Command("Stop", _CANCEL)] if self._tasks else []
+        for command in (*self._questions.commands(), *self._hunks.commands(params), *stop):
+            found.append(types.CodeAction(f"hermesd: {command.title}", kind="quickfix", command=command))
         return [action for action in found if not params.context.only or action.kind in params.context.only]
 
     def _execute(self, params: types.ExecuteCommandParams) -> None:
@@ -134,6 +141,8 @@ class _Server:
             elif params.command in (ACCEPT, REJECT):
                 decision = msgspec.convert(params.arguments, _Decision)
                 self._hunks.decide(params.command == ACCEPT, decision.review, decision.hunk, decision.reason)
+            elif params.command == ANSWER:
+                self._background.start(self._questions.open(*msgspec.convert(params.arguments, tuple[int])))
             elif params.command == _CANCEL:
                 self._cancel(None)
             else:
@@ -160,7 +169,8 @@ class _Server:
             document = self._buffers.document(path)
             text = Positions(document.text, self._buffers.encoding) if document else None
             session = await self._directory.create(self._peer, str(root))
-            task = Task(session, self._peer, self._link, self._hunks)
+            place = types.Location(uri, types.Range(types.Position(first, 0), types.Position(first, 0)))
+            task = Task(session, self._peer, self._link, self._hunks, self._questions, place)
             await session.attach(task)
             if self._shows_progress:
                 await task.begin_progress(one_line(f"{name.capitalize()} {detail}", 60))

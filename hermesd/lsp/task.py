@@ -8,12 +8,13 @@ from lsprotocol import types
 
 from hermesd.agent.session import Session
 from hermesd.core.entries import Answered, Diff, Noticed
-from hermesd.core.errors import Disconnected, HermesError
+from hermesd.core.errors import HermesError
 from hermesd.core.events import CallStarted, Event
 from hermesd.core.frontend import Peer, Permission, Question, Reply
 from hermesd.core.text import clip
 from hermesd.lsp.hunks import PendingHunks
 from hermesd.lsp.link import Link
+from hermesd.lsp.questions import Dialog, PendingQuestions
 from hermesd.workspace import diffing
 
 _PROGRESS_TIMEOUT_S = 5
@@ -22,12 +23,22 @@ _PROGRESS_TIMEOUT_S = 5
 class Task:
     buffers = None  # The connection's buffers are found by its editor id, as they are for the editor's ACP sessions.
 
-    def __init__(self, session: Session, peer: Peer, link: Link, hunks: PendingHunks) -> None:
+    def __init__(
+        self,
+        session: Session,
+        peer: Peer,
+        link: Link,
+        hunks: PendingHunks,
+        questions: PendingQuestions,
+        place: types.Location,
+    ) -> None:
         self.session = session
         self.peer = peer
         self.answer = ""
         self._link = link
         self._hunks = hunks
+        self._questions = questions
+        self._place = place
         self._has_progress = False
 
     async def begin_progress(self, title: str) -> None:
@@ -52,23 +63,20 @@ class Task:
 
     async def ask(self, request: Permission | Question) -> Reply:
         if isinstance(request, Question):
-            return Reply(await self._choose(request.text, {c: c for c in request.choices}) if request.choices else None)
-        if self._hunks.can_show(request):
+            if not request.choices:
+                return Reply()
+            dialog = Dialog(request.text, request.text, {choice: choice for choice in request.choices})
+        elif self._hunks.can_show(request):
             return await self._hunks.review(request)
-        diffs = await to_thread.run_sync(lambda: [_shown(diff) for diff in request.diffs])
-        text = "\n".join([request.view.title, *diffs, *request.notes])
-        return Reply(await self._choose(text, {option.name: option.id for option in request.options}))
-
-    async def _choose(self, text: str, choices: dict[str, str]) -> str | None:
-        actions = [types.MessageActionItem(title) for title in choices]
-        params = types.ShowMessageRequestParams(types.MessageType.Info, f"hermesd: {text}", actions)
+        else:
+            diffs = await to_thread.run_sync(lambda: [_shown(diff) for diff in request.diffs])
+            text = "\n".join([request.view.title, *diffs, *request.notes])
+            dialog = Dialog(request.view.title, text, {option.name: option.id for option in request.options})
+        self._progress(types.WorkDoneProgressReport(cancellable=True, message=f"Waiting for you: {dialog.title}"))
         try:
-            chosen = await self._link.request(types.WINDOW_SHOW_MESSAGE_REQUEST, params)
-        except Disconnected:
-            raise
-        except HermesError:
-            return None
-        return choices.get(chosen.title) if chosen else None
+            return Reply(await self._questions.ask(dialog, self._place))
+        finally:
+            self._progress(types.WorkDoneProgressReport(cancellable=True, message=dialog.title))
 
     def _progress(self, value: object) -> None:
         if self._has_progress:

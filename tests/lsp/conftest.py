@@ -7,9 +7,9 @@ from tests.lsp.editor import LspEditor
 async def connect(hermesd):
     editors = []
 
-    async def start(identity="one", encoding="utf-16", profile="neovim@v0.11.0"):
+    async def start(identity="one", encoding="utf-16", profile="neovim@v0.11.0", name=None):
         editors.append(editor := LspEditor())
-        await editor.start(hermesd, identity, encoding, profile)
+        await editor.start(hermesd, identity, encoding, profile, name)
         return editor
 
     yield start

@@ -24,16 +24,21 @@ class LspEditor:
         self.choice = "Allow"  # the answer to window/showMessageRequest
         self.before_edit = lambda: None
         self.client.feature(types.WORKSPACE_APPLY_EDIT)(lambda params: self._apply(params.edit))
-        self.client.feature(types.WINDOW_SHOW_MESSAGE_REQUEST)(lambda params: self._answer(params))
+
+        @self.client.feature(types.WINDOW_SHOW_MESSAGE_REQUEST)
+        async def answer(params):
+            return await self.answer(params)
+
         self.client.feature(types.WORKSPACE_CODE_LENS_REFRESH)(lambda params: None)
 
-    async def start(self, hermesd, identity, encoding, profile):
+    async def start(self, hermesd, identity, encoding, profile, name):
         await self.client.start_io(hermesd.program, "--lsp", env=hermesd.env | {"HERMESD_EDITOR_ID": identity})
         capabilities = pytest_lsp.client_capabilities(profile)
         if encoding:
             capabilities.general = types.GeneralClientCapabilities(position_encodings=[encoding])
             capabilities.workspace.workspace_edit.document_changes = True
         params = types.InitializeParams(capabilities=capabilities, root_uri=hermesd.project.as_uri())
+        params.client_info = name and types.ClientInfo(name)
         self.hello = await self.client.initialize_session(params)
         self.encoding = self.hello.capabilities.position_encoding
 
@@ -87,7 +92,7 @@ class LspEditor:
     async def shown(self, words):
         return await self.until(lambda: next((m.message for m in self.client.messages if words in m.message), None))
 
-    def _answer(self, params):
+    async def answer(self, params):
         self.questions.append(params)
         return self.choice and types.MessageActionItem(self.choice)
 

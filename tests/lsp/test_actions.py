@@ -1,11 +1,13 @@
 """Turns that a code action starts."""
 
+import asyncio
 import threading
 
 import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
+from hermesd.core.pause import PAUSE_S
 from tests.languages.servers import configure
 from tests.lsp.editor import at
 from tests.support.model import Raw, Reply, call
@@ -105,6 +107,33 @@ async def test_commands_and_files_that_are_not_open_ask_in_a_message(connect, mo
     edit, command = editor.questions
     assert ("+text" in edit.message, "touch made" in command.message) == (True, True)
     assert [(project / name).exists() for name in ("new", "made")] == [choice == "Allow"] * 2
+
+
+async def test_an_editor_is_asked_only_when_its_user_calls_for_the_question(connect, model, project):
+    path, editor = write(project, a=ROWS), await connect(name="An editor")
+    await editor.open(path)
+    usual = list(await editor.actions(path))
+    model.script(call("terminal", command="touch made"), "Done")
+    await fix(editor, path)
+    await editor.shown("touch made")
+    (lens,) = await editor.lenses(path)
+    assert (lens.range.start.line, editor.questions) == (3, [])
+    assert list(await editor.actions(path)) == [*usual, "Answer: touch made", "Stop"]
+
+    async def choose(params):
+        editor.questions.append(params)
+        title, wait_s = answers.pop(0)
+        await asyncio.sleep(wait_s)
+        return title and types.MessageActionItem(title)
+
+    # An answer that comes at once brings the dialog back, and closing that leaves the question open.
+    editor.answer, answers = choose, [("Allow", 0), (None, 0), ("Reject", PAUSE_S + 0.1)]
+    await editor.execute(lens.command)
+    await editor.until(lambda: len(answers) == 1)
+    assert (editor.questions[0].actions[0].title, len(await editor.lenses(path))) == ("Decide later", 1)
+    await editor.execute(lens.command)
+    await editor.shown("Done")
+    assert ((project / "made").exists(), "rejected" in model.result) == (False, True)
 
 
 @pytest.mark.parametrize("way", ["progress", "action"])
