@@ -16,7 +16,7 @@ def test_a_turn_started_in_neovim_is_approved_in_vscode(vscode):
         vscode.command("hermesd: Open a Past or Running Session")
         vscode.pick("waiting for you", typed="Double the size")
         vscode.sees("Double the size")
-        vscode.lens("Accept").click()
+        vscode.answer(vscode.lens("Accept"))
 
         vscode.sees("Doubled.")
         nvim.wait_ready("Doubled.")

@@ -73,7 +73,7 @@ class QuietClient extends lsp.LanguageClient {
 async function showMessage({ type, message, actions }: lsp.ShowMessageRequestParams) {
   const { window } = vscode;
   const show = { 1: window.showErrorMessage, 2: window.showWarningMessage }[type as number];
-  // Only a modal message has room for a whole command or diff.
+  // Only a modal message has room for a whole command or diff. The daemon sends one only when the user calls for it.
   const options = { modal: Boolean(actions?.length) };
   return (await (show ?? window.showInformationMessage)(unlinked(message), options, ...(actions ?? []))) ?? null;
 }

@@ -9,6 +9,7 @@ import { type Change, Learned } from "./learned";
 import { Panel } from "./panel";
 import { pickSession, pickSetting } from "./pickers";
 import { Program, runSetup } from "./program";
+import type { PendingApproval } from "./requests";
 import { askReason, Reviews } from "./review";
 import { showStatus } from "./status";
 
@@ -24,6 +25,15 @@ export function activate({ subscriptions, workspaceState, extensionUri }: vscode
   const panel = new Panel(vscode.Uri.joinPath(extensionUri, "dist"), chat, reviews);
   const learned = new Learned(chat);
 
+  /** The approval that a key or a command may answer. One that is out of sight is shown instead. */
+  async function answerable(): Promise<PendingApproval | undefined> {
+    const [approval] = chat.approvals;
+    if (!approval || !reviews.admitsAnswer()) return undefined;
+    if (panel.visible || reviews.shows(approval)) return approval;
+    await panel.compose();
+    return undefined;
+  }
+
   const commands: Record<string, (...parameters: never[]) => unknown> = {
     openChat: () => panel.compose(),
     newSession: () => Promise.all([chat.open(), panel.compose()]),
@@ -37,9 +47,9 @@ export function activate({ subscriptions, workspaceState, extensionUri }: vscode
     addSelection: () => panel.compose(activeBlocks(vscode.window.activeTextEditor)),
     addFile: (uri?: vscode.Uri, all?: vscode.Uri[]) => panel.compose((all ?? [uri]).flatMap((one) => fileBlocks(one))),
     addProblems: () => panel.compose(problemBlocks()),
-    allow: () => chat.approvals[0]?.chooseKind("allow"),
+    allow: async () => (await answerable())?.chooseKind("allow"),
     deny: async () => {
-      const [approval] = chat.approvals;
+      const approval = await answerable();
       const reason = approval && (await askReason());
       if (reason !== undefined) approval?.chooseKind("reject", reason);
     },

@@ -84,6 +84,7 @@ export class Panel implements vscode.WebviewViewProvider {
   private async receive(message: FromWebview): Promise<unknown> {
     const { chat } = this;
     const approval = "request" in message ? chat.approvals.find(({ id }) => id === message.request) : undefined;
+    this.reviews.editing &&= message.type === "ready";
     switch (message.type) {
       case "ready":
         this.sent = [];

@@ -3,6 +3,7 @@
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Chat } from "./chat";
+import { Pause } from "./pause";
 import type { PendingApproval } from "./requests";
 import type { Hunk, Verdict } from "./shared";
 
@@ -21,8 +22,12 @@ interface Sheet {
 }
 
 export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeLensProvider {
+  /** Whether the user has worked in a file since they last did something in the chat. */
+  editing = false;
   private sheets: Sheet[] = [];
   private drawn = "";
+  private readonly pause = new Pause();
+  private readonly withLenses = new WeakSet<Sheet>();
   private readonly lensChanges = new vscode.EventEmitter<void>();
   readonly onDidChangeCodeLenses = this.lensChanges.event;
   private readonly problems = vscode.languages.createDiagnosticCollection("hermesd-proposal");
@@ -39,6 +44,10 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
       vscode.workspace.registerTextDocumentContentProvider(SCHEME, this),
       vscode.languages.registerCodeLensProvider({ scheme: SCHEME }, this),
       vscode.window.onDidChangeVisibleTextEditors(() => this.strikeRejected()),
+      vscode.window.onDidChangeTextEditorSelection(({ kind, textEditor }) => {
+        const { Keyboard, Mouse } = vscode.TextEditorSelectionChangeKind;
+        if (kind === Keyboard || kind === Mouse) this.editing = textEditor.document.uri.scheme !== SCHEME;
+      }),
       chat.onChange(() => this.update()),
     ];
     this.closeStaleTabs();
@@ -52,6 +61,8 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
   provideCodeLenses({ uri }: vscode.TextDocument): vscode.CodeLens[] {
     const sheet = this.sheetOf(uri);
     if (!sheet || !isAfter(uri)) return [];
+    if (!this.withLenses.has(sheet)) this.pause.restart(); // They may appear under the pointer.
+    this.withLenses.add(sheet);
     return sheet.places.flatMap(({ hunk, range }) => {
       const lens = (title: string, command: string) =>
         new vscode.CodeLens(range, { title, command: `hermesd.${command}`, arguments: [uri, hunk.id] });
@@ -65,13 +76,28 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
     });
   }
 
+  /** Whether a diff of the proposal is in view. */
+  shows(approval: PendingApproval): boolean {
+    return vscode.window.visibleTextEditors.some(({ document }) => this.sheetOf(document.uri)?.approval === approval);
+  }
+
+  /** Whether the command that is running counts as an answer. It cannot tell a held key or a double click itself. */
+  admitsAnswer(): boolean {
+    if (this.pause.admitsAnswer()) return true;
+    vscode.window.setStatusBarMessage("hermesd: That came too soon to be an answer. Wait a moment.", 3000);
+    return false;
+  }
+
   async show(request: number, file: string, preserveFocus = false): Promise<void> {
     const sheet = this.sheets.find((s) => s.approval.id === request && s.path === file);
     if (!sheet) return;
     const next = sheet.places.find(({ hunk }) => !sheet.approval.verdict(hunk))?.range.start;
-    const options = { preserveFocus, preview: false, selection: next && new vscode.Range(next, next) };
+    // In the group where the user is typing, the diff would take the keyboard even so.
+    const viewColumn = preserveFocus && this.editing ? vscode.ViewColumn.Beside : undefined;
+    const options = { preserveFocus, viewColumn, preview: false, selection: next && new vscode.Range(next, next) };
     const title = `${path.basename(file)} (proposed)`;
     await vscode.commands.executeCommand("vscode.diff", uriOf(sheet, "before"), uriOf(sheet, "after"), title, options);
+    this.pause.restart();
     this.closeStaleTabs();
   }
 
@@ -79,7 +105,7 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
   async decideHunk(verdict: Verdict | undefined, uri?: vscode.Uri, id?: string, askWhy = false): Promise<void> {
     const editor = vscode.window.activeTextEditor;
     const sheet = this.sheetOf(uri ?? editor?.document.uri);
-    if (!sheet) return;
+    if (!sheet || !this.admitsAnswer()) return;
     const open = sheet.places.filter(({ hunk }) => !sheet.approval.verdict(hunk));
     const atCursor = open.find(({ range }) => range.end.line >= (editor?.selection.active.line ?? 0)) ?? open.at(-1);
     const hunk = id ?? atCursor?.hunk.id;
@@ -91,7 +117,7 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
 
   async decideFile(verdict: Verdict, uri?: vscode.Uri): Promise<void> {
     const sheet = this.sheetOf(uri ?? vscode.window.activeTextEditor?.document.uri);
-    if (!sheet) return;
+    if (!sheet || !this.admitsAnswer()) return;
     const hunks = sheet.approval.undecided.filter((hunk) => hunk.path === sheet.path).map((hunk) => hunk.id);
     sheet.approval.decide(hunks, verdict);
     await this.advance(sheet);
@@ -112,6 +138,7 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
     const drawn = approvals.map((a) => `${a.id}:${a.hunks.map((hunk) => a.verdict(hunk)).join()}`).join();
     if (drawn === this.drawn) return;
     this.drawn = drawn;
+    this.pause.restart();
     const arrived = approvals.filter((approval) => !this.sheets.some((sheet) => sheet.approval === approval));
     this.sheets = this.sheets.filter((sheet) => approvals.includes(sheet.approval));
     for (const approval of arrived) {

@@ -1,13 +1,65 @@
 /** The cards that wait for the user: approvals and questions. */
 
 import type { PermissionOption } from "@agentclientprotocol/sdk";
-import { useState } from "preact/hooks";
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { PAUSE_MS } from "../src/pause";
 import type { Approval, Hunk, Question, Verdict } from "../src/shared";
 import { host } from "./host";
 import { Markdown, Plain } from "./markdown";
 import { Counts, DiffRows, Icon, IconButton } from "./parts";
 
 const MAX_SHOWN_HUNKS = 20;
+
+/** A card that takes no click until it has stood still for a moment: it may have come to lie under the pointer. */
+function Card({ label, children }: { label: string; children: ComponentChildren }) {
+  const card = useRef<HTMLElement>(null);
+  const [still, setStill] = useState(false);
+  useLayoutEffect(() => {
+    const [element, log] = [card.current, card.current?.parentElement];
+    if (!element || !log?.parentElement) return;
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    let place = "";
+    let refusing = false;
+    const restart = () => {
+      clearTimeout(timer);
+      setStill(false);
+      timer = setTimeout(() => {
+        timer = undefined;
+        setStill(true);
+      }, PAUSE_MS);
+    };
+    // The user's own scrolling resizes nothing, and so does not count as a move.
+    const observer = new ResizeObserver(() => {
+      const now = JSON.stringify(element.getBoundingClientRect());
+      if (now !== place) restart();
+      place = now;
+    });
+    for (const box of [log, log.parentElement]) observer.observe(box);
+    const guard = (event: MouseEvent) => {
+      if (!(event.target as Element).closest("button, input")) return;
+      const repeated = event.detail > 1 && event.target !== element.querySelector("input:focus");
+      // A press that began too soon stays refused when it is released. A key has no press, and a count of 0.
+      refusing = timer !== undefined || repeated || (refusing && event.type === "click" && event.detail > 0);
+      if (!refusing) return;
+      event.preventDefault();
+      event.stopPropagation();
+      restart();
+    };
+    element.addEventListener("mousedown", guard, true);
+    element.addEventListener("click", guard, true);
+    restart();
+    return () => {
+      observer.disconnect();
+      clearTimeout(timer);
+    };
+  }, []);
+  return (
+    <section ref={card} class="card request" role="group" aria-label={label} aria-disabled={!still}>
+      {children}
+    </section>
+  );
+}
 
 export function ApprovalCard({ request }: { request: Approval }) {
   const [reason, setReason] = useState("");
@@ -19,7 +71,7 @@ export function ApprovalCard({ request }: { request: Approval }) {
   const reject = request.options.find((option) => option.kind === "reject_once");
   const lasts = (option: PermissionOption) => option.kind.endsWith("always");
   return (
-    <section class="card request" role="group" aria-label="Approval">
+    <Card label="Approval">
       <header>
         <Icon name={hunks.length ? "diff" : request.isCommand ? "terminal" : "shield"} />
         <strong>{request.isCommand ? "Run this command?" : request.title}</strong>
@@ -50,7 +102,7 @@ export function ApprovalCard({ request }: { request: Approval }) {
           ))}
         </div>
       </div>
-    </section>
+    </Card>
   );
 }
 
@@ -113,7 +165,7 @@ export function QuestionCard({ request }: { request: Question }) {
   const answer = (words: string, choice?: string) =>
     host.postMessage({ type: "answer", request: request.id, choice, text: words.trim() });
   return (
-    <section class="card request" role="group" aria-label="Question">
+    <Card label="Question">
       <header>
         <Icon name="question" />
         <strong>hermesd has a question</strong>
@@ -140,7 +192,7 @@ export function QuestionCard({ request }: { request: Question }) {
           </button>
         </div>
       </div>
-    </section>
+    </Card>
   );
 }
 

@@ -135,6 +135,15 @@ class Window:
         script = "all => all.sort((a, b) => a.offsetTop - b.offsetTop).map(line => line.textContent).join('\\n')"
         return lines.evaluate_all(script).replace("\xa0", " ")
 
+    def read(self):
+        """Does nothing for as long as it takes to read a question. An answer that comes sooner does not count."""
+        self.page.wait_for_timeout(1200)
+
+    def answer(self, link):
+        link.wait_for()
+        self.read()
+        link.click()
+
     def say(self, text):
         self.box.fill(text)
         self.box.press("Enter")

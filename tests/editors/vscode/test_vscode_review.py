@@ -24,8 +24,9 @@ def test_one_hunk_lands_in_an_unsaved_buffer_and_the_other_is_rejected_with_a_re
 
     vscode.diff.locator(".line-insert").first.wait_for(state="attached")
     assert vscode.shown(vscode.diff) == AFTER + "# mine"
-    vscode.lens("Accept").first.click()
+    vscode.answer(vscode.lens("Accept").first)
     vscode.lens(r"Accepted \(take back\)").wait_for()
+    vscode.read()
     vscode.lens("Reject with a reason").click()
     vscode.answer_input("five is fixed")
     vscode.sees("Understood.")
@@ -46,6 +47,7 @@ def test_an_edit_to_a_closed_file_is_saved_and_the_editor_can_undo_it(vscode, mo
     vscode.say("Scale them")
     vscode.lens("Accept").first.wait_for()
     assert file.read_bytes() == before
+    vscode.read()
     vscode.page.keyboard.press("Control+Alt+Enter")
     vscode.sees("Scaled.")
     assert file.read_bytes() == AFTER.replace("\n", "\r\n").encode()
@@ -69,10 +71,13 @@ def test_files_are_decided_one_by_one_with_new_problems_in_view(vscode, model, p
     vscode.say("Tidy up")
     vscode.sees("New problems in __broken__.py")
     vscode.diff.locator(".squiggly-error").wait_for(state="attached")
+    vscode.read()
     vscode.page.locator(".editor-actions").get_by_role("button", name="Reject This File").click()
     vscode.page.locator(".tab.active", has_text="gone.py (proposed)").wait_for()
+    vscode.read()
     vscode.page.locator(".editor-actions").get_by_role("button", name="Accept This File").click()
     eventually(lambda: vscode.shown(vscode.diff) == AFTER)
+    vscode.read()
     vscode.page.keyboard.press("Control+Alt+n")
     vscode.sees("Line 1, rejected")
     vscode.button("Accept the rest").click()
@@ -123,7 +128,7 @@ def test_a_code_action_is_reviewed_in_place(vscode, model, project):
     vscode.page.keyboard.press("Control+.")
     vscode.page.locator(".action-widget").get_by_text("Carry out: double it").wait_for()
     vscode.page.keyboard.press("Enter")
-    vscode.lens("Accept hunk").click()
+    vscode.answer(vscode.lens("Accept hunk"))
     message = vscode.page.locator(".notification-list-item-message", has_text="See ")
     message.wait_for()
     assert message.locator("a").count() == 0

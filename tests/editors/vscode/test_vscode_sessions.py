@@ -39,7 +39,7 @@ def test_a_proposal_and_a_draft_outlive_a_reload(vscode, model, project):
     vscode.lens("Accept").wait_for()
     with vscode.page.expect_navigation():
         vscode.command("Developer: Reload Window")
-    vscode.lens("Accept").click()
+    vscode.answer(vscode.lens("Accept"))
     vscode.sees("Changed.")
     assert file.read_text() == "new\n"
     assert vscode.box.input_value() == "Half a thought"
