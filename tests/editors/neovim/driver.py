@@ -14,6 +14,7 @@ from tests.support.editor import WAIT_S
 from tests.support.installation import eventually
 
 PLUGIN = Path(__file__).resolve().parents[3] / "editors" / "neovim"
+_READING_S = 1
 _PICK = """local wanted = ...
 vim.ui.select = function(items, options, choose)
   choose(vim.iter(items):find(function(item) return (options.format_item or tostring)(item):find(wanted, 1, true) end))
@@ -77,6 +78,11 @@ class Neovim:
         """Types the keys. Neovim takes them before it answers another request."""
         self.call("nvim_input", keys)
 
+    def answer(self, keys):
+        """Types the keys once there has been time to read a question. An answer that comes sooner does not count."""
+        time.sleep(_READING_S)
+        self.keys(keys)
+
     def ask(self, text):
         self.command(f"Hermes ask {text}")
 
@@ -118,8 +124,9 @@ class Neovim:
         self.until(lambda: text in self.chat)
 
     def wait_request(self, holding=""):
-        """Until a permission request or a question is shown. It stays open."""
+        """Until a permission request or a question is shown and has been read. It stays open."""
         self.until(lambda: "waiting" in self.status and "┃" in (chat := self.chat) and holding in chat)
+        time.sleep(_READING_S)
 
     def wait_ready(self, holding=""):
         self.until(lambda: holding in self.chat and "ready" in self.status)

@@ -31,9 +31,9 @@ def test_one_hunk_lands_in_an_unsaved_buffer_and_one_is_rejected_with_a_reason(s
     nvim.keys("gd")
     assert nvim.value("vim.wo.diff") and nvim.text("hermesd://now") == typed
     assert nvim.text() == typed.replace("line 2\n", "two\n").replace("line 18", "eighteen")
-    nvim.keys("a")
+    nvim.answer("a")
     assert nvim.text("a.txt") == typed
-    nvim.keys("cKeep the digits<CR>")
+    nvim.answer("cKeep the digits<CR>")
     nvim.wait_ready("Done.")
     assert nvim.text("a.txt") == typed.replace("line 2\n", "two\n")
     assert (project / "a.txt").read_text() == LINES
@@ -82,11 +82,14 @@ def test_files_are_decided_one_by_one(start, hermesd, model, project):
     nvim = start(hermesd)
     nvim.ask("Edit")
     nvim.wait_request()
-    nvim.keys(":Hermes review<CR>A")
+    nvim.keys(":Hermes review<CR>")
+    nvim.answer("A")
     assert "b3" in nvim.text()
-    nvim.keys("R<Tab>rq")
+    nvim.answer("R<Tab>")
+    nvim.answer("rq")
     assert nvim.value("vim.fn.tabpagenr('$')") == 1 and "waiting" in nvim.status
-    nvim.keys(":Hermes review<CR>ga")
+    nvim.keys(":Hermes review<CR>")
+    nvim.answer("ga")
     nvim.wait_ready("Done.")
     assert (project / "a").read_text() == LINES.replace("line 3", "a3").replace("line 17", "a17")
     assert (project / "b").read_text() == LINES
@@ -102,7 +105,7 @@ def test_a_new_file_shows_its_problems_and_is_written_only_when_accepted(start, 
     nvim.keys(":Hermes review<CR>")
     assert "New problems in src/new.py" in nvim.text("hermesd://notes")
     assert nvim.value("vim.bo.filetype") == "python"
-    nvim.keys("gcIt does not parse<CR>")
+    nvim.answer("gcIt does not parse<CR>")
     nvim.wait_request("✗")
     assert "It does not parse" in model.result and not (project / "src").exists()
     nvim.command("Hermes accept")
@@ -133,7 +136,8 @@ def test_a_very_large_file_is_reviewed_by_its_hunks(start, hermesd, model, proje
     nvim.wait_request()
     nvim.keys(":Hermes review<CR>")
     assert nvim.text() == "⋯ line 101\nshort 100\n⋯ line 29001\nshort 29000"
-    nvim.keys("ra")
+    nvim.answer("r")
+    nvim.answer("a")
     nvim.wait_ready("Done.")
     assert (project / "big").read_text() == text.replace(f"row 29000 {'x' * 40}", "short 29000")
 

@@ -1,5 +1,6 @@
 --- Carries the user's answer to a permission request or a question.
 local notify = require("hermesd.notify")
+local pause = require("hermesd.pause")
 local render = require("hermesd.render")
 
 local M = {}
@@ -93,17 +94,14 @@ function M.pick(request)
     local function name(option)
       return option.name
     end
-    return vim.ui.select(params.options, { prompt = params.toolCall.title, format_item = name }, function(option)
-      if option then
-        M.choose(request, option.kind)
-      end
+    local choose = pause.guarded(function(option)
+      M.choose(request, option.kind)
     end)
+    return vim.ui.select(params.options, { prompt = params.toolCall.title, format_item = name }, choose)
   end
-  local function reply(text)
-    if text then
-      M.reply(request, text)
-    end
-  end
+  local reply = pause.guarded(function(text)
+    M.reply(request, text)
+  end)
   local choices = params.requestedSchema.properties.answer.enum
   if choices then
     vim.ui.select(choices, { prompt = params.message }, reply)

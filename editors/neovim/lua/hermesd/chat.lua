@@ -4,6 +4,7 @@ local config = require("hermesd.config")
 local context = require("hermesd.context")
 local notify = require("hermesd.notify")
 local panel = require("hermesd.panel")
+local pause = require("hermesd.pause")
 local render = require("hermesd.render")
 local review = require("hermesd.review")
 local session = require("hermesd.session")
@@ -17,6 +18,8 @@ local ACTIVITIES = { offline = "Muted", waiting = "Waiting", working = "Busy", r
 local prompt, top, bottom = -1, -1, -1
 ---@type table<table, boolean> The requests and errors that the user has been told of.
 local announced = setmetatable({}, { __mode = "k" })
+---@type hermesd.Request|false|nil The question that the draft began under, false if none, and nil with no draft.
+local answering
 
 ---@return boolean
 local function is_visible()
@@ -92,35 +95,54 @@ function M.append(text)
   set_draft(draft() == "" and text or draft():gsub(" $", "") .. " " .. text)
 end
 
---- Answers the agent's question if one is open, else sends a message. One that is refused goes back to the prompt.
----@param text string
-function M.send(text)
+---@return hermesd.Request? question The open request, if it is answered in words.
+function M.question()
   local request = talk.requests[1]
+  return request and not request.params.options and request or nil
+end
+
+--- Answers the question if it is still open, else sends a message. One that is refused goes back to the prompt.
+---@param text string
+---@param question? hermesd.Request
+function M.send(text, question)
   transcript.follow()
-  if request and not request.params.options then
-    return answers.reply(request, text)
+  if question and question == M.question() then
+    return answers.reply(question, text)
+  elseif M.question() then
+    notify("You began that before the question, so it went as a message.")
   end
   session.send(context.prompt(text), function()
     M.append(text)
   end)
 end
 
-local function submit()
-  local text = vim.trim(draft())
-  if text ~= "" then
-    set_draft("")
-    vim.cmd.stopinsert()
-    M.send(text)
+local function note_draft()
+  if draft() == "" then
+    answering = nil
+  elseif answering == nil then
+    answering = pause.is_over() and M.question() or false
   end
 end
 
-function M.focus()
+local function submit()
+  local text, question = vim.trim(draft()), answering or nil
+  if text ~= "" then
+    set_draft("")
+    vim.cmd.stopinsert()
+    M.send(text, question)
+  end
+end
+
+local function go_to_prompt()
   M.open()
   vim.api.nvim_set_current_win(bottom)
   vim.fn.cursor(vim.fn.line("$"), 1)
-  if not talk.requests[1] then
-    vim.cmd("startinsert!")
-  end
+end
+
+--- Puts the cursor in the prompt, in Insert mode.
+function M.focus()
+  go_to_prompt()
+  vim.cmd("startinsert!")
 end
 
 local function complete()
@@ -177,6 +199,8 @@ local function make_buffers()
     prompt = panel.buffer("prompt")
     map(prompt, { ["<CR>"] = { "Send", submit } })
     vim.keymap.set({ "n", "i" }, "<C-s>", submit, { buffer = prompt, desc = "Send" })
+    answering = nil
+    vim.api.nvim_buf_attach(prompt, false, { on_lines = note_draft })
     vim.bo[prompt].completeopt = "menuone,noselect"
     vim.api.nvim_create_autocmd({ "TextChangedI", "TextChangedP" }, { buffer = prompt, callback = complete })
     vim.api.nvim_create_autocmd({ "TextChanged", "TextChangedI" }, { buffer = prompt, callback = fit_prompt })
@@ -224,8 +248,12 @@ end
 function M.toggle()
   if is_visible() then
     return M.close()
+  elseif talk.requests[1] then
+    go_to_prompt()
+    pause.restart() -- The user may expect Insert mode, and type a word that holds `ga`.
+  else
+    M.focus()
   end
-  M.focus()
   session.open()
 end
 

@@ -4,6 +4,7 @@ local chat = require("hermesd.chat")
 local config = require("hermesd.config")
 local context = require("hermesd.context")
 local notify = require("hermesd.notify")
+local pause = require("hermesd.pause")
 local review = require("hermesd.review")
 local session = require("hermesd.session")
 local talk = require("hermesd.conversation")
@@ -34,7 +35,8 @@ function actions.ask(text, range)
   end
   local mention = range and context.mention(range)
   chat.open()
-  chat.send(mention and text .. " " .. mention or text)
+  local question = chat.question()
+  chat.send(mention and text .. " " .. mention or text, question and pause.admits_answer() and question or nil)
 end
 
 ---@param act fun(request: hermesd.Request, argument: string)
@@ -57,7 +59,7 @@ for name, kind in pairs({ accept = "allow_once", reject = "reject_once" }) do
     reason = reason ~= "" and reason or nil
     if scope == "hunk" or scope == "file" then
       review.decide(scope, name == "accept", reason)
-    else
+    elseif pause.admits_answer() then
       answers.choose(request, kind, reason)
     end
   end)

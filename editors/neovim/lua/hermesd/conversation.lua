@@ -1,4 +1,5 @@
 --- What the daemon has said about the open session. Holds no window and sends nothing.
+local pause = require("hermesd.pause")
 
 ---@class hermesd.Item
 ---@field kind "user"|"agent"|"thought"|"call"|"notice"
@@ -121,12 +122,20 @@ function M.apply(update)
   M.changed()
 end
 
+---@param request hermesd.Request
+function M.add_request(request)
+  table.insert(M.requests, request)
+  pause.restart()
+  M.changed()
+end
+
 ---@param id integer|string
 ---@return boolean was_open
 function M.drop_request(id)
   for index, request in ipairs(M.requests) do
     if request.id == id then
       table.remove(M.requests, index)
+      pause.restart()
       M.changed()
       return true
     end

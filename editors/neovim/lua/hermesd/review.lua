@@ -3,6 +3,7 @@ local answers = require("hermesd.answers")
 local buffers = require("hermesd.buffers")
 local notify = require("hermesd.notify")
 local panel = require("hermesd.panel")
+local pause = require("hermesd.pause")
 local render = require("hermesd.render")
 local talk = require("hermesd.conversation")
 
@@ -199,6 +200,8 @@ function M.decide(scope, accept, reason)
   local review = view
   if not review or not vim.list_contains(review.windows, vim.api.nvim_get_current_win()) then
     return notify("That works in the diff, which :Hermes review opens.")
+  elseif not pause.admits_answer() then
+    return
   end
   local request, hunks = review.request, review.files[review.shown].hunks
   hunks = scope == "hunk" and { hunks[nearest(review)] }
@@ -207,6 +210,7 @@ function M.decide(scope, accept, reason)
     end, hunks)
   local function decide(text)
     answers.decide(request, hunks, accept, text)
+    pause.restart()
     if talk.requests[1] ~= request then
       close()
     elseif view == review then
@@ -230,10 +234,10 @@ function M.request_keys(current)
       description,
       function()
         local request = current()
-        if request then
-          action(request)
-        else
+        if not request then
           notify("Nothing is waiting for an answer.")
+        elseif action == M.open or pause.admits_answer() then
+          action(request)
         end
       end,
     }
@@ -310,6 +314,7 @@ function M.open(request)
     })
   end
   view = review
+  pause.restart()
   show(review, 1, 1)
   for _, buf in ipairs({ now, proposed, notes }) do
     map(review, buf)

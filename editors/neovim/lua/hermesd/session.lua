@@ -77,9 +77,8 @@ local function receive(message)
         respond(result)
       end
     end
-    table.insert(talk.requests, request)
     buffers.load_for_undo(params.toolCall and params.toolCall.content or {})
-    talk.changed()
+    talk.add_request(request)
   elseif method == "$/cancel_request" then
     if talk.drop_request(params.requestId) then
       refuse(CANCELLED, "Cancelled", params.requestId)
