@@ -77,7 +77,7 @@ def test_a_paste_into_the_chat_is_a_message(start, model, project, pasted):
 @both
 def test_keys_that_go_on_do_not_pick_a_choice(start, model, command):
     model.script(touch("b"), call("clarify", question="Which?", choices=["Red", "Blue"]), "Finished")
-    screen = start(command).expect(CUES[command]).enter("n")
+    screen = start(command).expect(CUES[command]).enter("n").expect("✗ touch b")
     keep_pressing(screen, "1\r", until="Which?")
     screen.expect("Which?", "your own words").enter("2").expect("Finished")
     assert model.result == "The user answered: Blue"

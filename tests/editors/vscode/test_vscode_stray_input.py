@@ -114,6 +114,7 @@ def test_a_held_key_allows_one_command(vscode, model, project):
     vscode.read()
     keep_on(vscode, lambda: vscode.page.keyboard.press("Control+Alt+Enter"), vscode.log.get_by_text("held2"))
     assert [(project / name).exists() for name in ("held1", "held2")] == [True, False]
+    vscode.page.locator(".statusbar").get_by_text("too soon").wait_for()
     vscode.read()
     vscode.page.keyboard.press("Control+Alt+Enter")
     vscode.sees("Over.")
