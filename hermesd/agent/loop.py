@@ -17,18 +17,30 @@ MAX_STEPS = 90
 MAX_REPEATS = 4
 _REASONS: dict[str, StopReason] = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}
 _CUT_OFF = "The reply reached the output limit, so this call may be incomplete and did not run. Send less at a time."
+_SILENT = "Your reply was empty. Go on with the work, or tell the user how it stands."
+_SILENCES = {
+    "stop": "gave an empty reply twice. Prompt again, or choose another model with /model",
+    "length": "reached its output limit before it said anything",
+    "refusal": "refused, and gave no reason",
+}
 _REPEATING = "The same call has failed in the same way twice. Do something else, or tell the user what is in the way."
 
 
 async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS) -> StopReason:
     thinker, repeats = await opening.open_turn(turn, parts), _Repeats()
-    for number in range(max_steps):
+    was_silent = False
+    for _ in range(max_steps):
         await opening.take_steering(turn)
         completion = await thinker.think()
         answer = completion.answer
+        silent = not (answer.calls or answer.text.strip())
+        ask_again, was_silent = silent and not was_silent and completion.finish == "stop", silent
+        if ask_again:
+            await turn.commit(Noted(_SILENT))
+            continue
         if not answer.calls:
-            if not answer.text.strip() and completion.finish == "stop" and number == 0:
-                await turn.notify(f"{answer.model} gave an empty reply.")
+            if silent:
+                await turn.notify(f"{answer.model} {_SILENCES[completion.finish]}.")
             if turn.session.steering:
                 continue
             turn.session.steering = None  # Whatever comes now is the next prompt.
@@ -45,7 +57,8 @@ async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS
         if await _is_over_budget(turn.top):
             return "max_turn_requests"
     await turn.commit(Noted(prompt.STEP_LIMIT))
-    await thinker.think(closing=True)
+    if not (await thinker.think(closing=True)).answer.text.strip():
+        await turn.notify(f"Stopped: this turn has used all of its {max_steps} steps. Prompt again to go on.")
     return "max_turn_requests"
 
 

@@ -9,13 +9,14 @@ from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
 from hermesd.core.events import TextStreamed
 from hermesd.core.text import parse_json, scrub
-from hermesd.providers import exchange, text_calls
+from hermesd.providers import chat_events, exchange, text_calls
 from hermesd.providers.clients import Clients
 from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_FAILURES = "error", "network_error", "insufficient_system_resource"
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -129,9 +130,11 @@ class _Reply:
         self._opaque: Json = {}
         self._drafts: list[_Draft] = []
         self._finish: str | None = None
+        self._closed = False  # whether the last event was one that only the end of a stream has
         self._usage: Usage | None = None
 
     def take(self, event: Json) -> None:
+        self._closed = event is chat_events.DONE or bool(event.get("usage") and not event.get("choices"))
         if usage := event.get("usage"):
             details = usage.get("prompt_tokens_details") or {}
             cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
@@ -161,7 +164,7 @@ class _Reply:
                 self._take_call(piece)
 
     def finished(self) -> Completion:
-        if self._finish in (None, "error", "network_error", "insufficient_system_resource"):
+        if self._finish in _FAILURES or not (self._finish or self._seems_whole()):
             raise exchange.cut_short()
         finish = _FINISHES.get(self._finish or "", "stop")
         calls, extras = [], []
@@ -176,6 +179,11 @@ class _Reply:
         thought = scrub("".join(self._thoughts)) or tagged_thought
         answer = Answered(text, thought, (*calls, *written), opaque=self._opaque or None, usage=self._usage)
         return Completion(answer, finish)
+
+    def _seems_whole(self) -> bool:
+        """Judges a stream with no finish reason. A proxy may close one properly although its source was cut."""
+        arguments = ("".join(draft.pieces).strip() or "{}" for draft in self._drafts)
+        return self._closed and all(_is_json(text) for joined in arguments for text in _split_objects(joined))
 
     def _take_detail(self, detail: Json) -> None:
         details = self._opaque.setdefault("details", [])

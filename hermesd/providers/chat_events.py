@@ -9,6 +9,7 @@ import msgspec
 
 from hermesd.providers.exchange import Json, failure
 
+DONE: Json = {"done": True}  # stands for the `[DONE]` that closes a whole stream
 _DRAIN_S = 0.05
 _DECODER = msgspec.json.Decoder(Json)
 
@@ -35,11 +36,14 @@ async def read(pieces: AsyncIterator[bytes]) -> AsyncIterator[Json]:
                 # A connection is used again only once its reply is read. The answer is whole, whatever comes of that.
                 with anyio.move_on_after(_DRAIN_S), contextlib.suppress(Exception):
                     await anext(pieces, None)
+                yield DONE
                 return
             if text:
                 if (event := _decode(text)).get("error"):
                     raise failure(event["error"], None)
                 yield event
+    if b"".join([*data, rest.removeprefix(b"data:")]).strip() == b"[DONE]":  # with no blank line after it
+        yield DONE
 
 
 def _decode(text: bytes) -> Json:

@@ -138,6 +138,7 @@ async def _whole(body: bytes) -> AsyncIterator[Json]:
         error.status = error.status or 400
         raise error
     yield reply
+    yield chat_events.DONE
 
 
 def _bedrock(target: Target, key: str, shared: Json) -> Any:

@@ -45,7 +45,7 @@ async def complete(
                 case "response.output_item.done":
                     items.append(event["item"])
                 case "response.completed" | "response.incomplete":
-                    final = event["response"]
+                    final = {"status": event["type"].removeprefix("response.")} | event["response"]
                 case "response.failed":
                     raise exchange.failure(event["response"].get("error"), None)
                 case "error":
@@ -61,7 +61,8 @@ async def complete(
 
 def _completion(final: Json, items: list[Json], stream: TextStream, thought: str) -> Completion:
     reason = (final.get("incomplete_details") or {}).get("reason")
-    finish: Finish = "stop" if reason is None else "refusal" if reason == "content_filter" else "length"
+    whole = not reason and final["status"] != "incomplete"
+    finish: Finish = "stop" if whole else "refusal" if reason == "content_filter" else "length"
     calls = [
         ToolCall(str(item.get("call_id") or ""), str(item["name"]), scrub(item.get("arguments") or "{}"))
         for item in items

@@ -307,3 +307,52 @@ def test_a_failed_response_gives_its_reason(hermesd, model):
     model.script(stream("responses", {"type": "response.failed", "response": {"error": error}}))
     with pytest.raises(Refused, match="Not allowed here"):
         connect(hermesd, model, "responses").prompt()
+
+
+def without_reason(event):
+    if event["type"] == "message_delta":
+        return event | {"delta": {"stop_reason": None}}
+    return event
+
+
+@pytest.mark.parametrize("api", ["anthropic", "bedrock"])
+def test_a_stream_of_messages_needs_no_stop_reason(hermesd, model, project, api):
+    replies = Reply(calls=[call("write_file", path="made.txt", content="x")]), Reply("Made.")
+    model.script(*(stream(api, *map(without_reason, dialects.messages_events(reply))) for reply in replies))
+    assert connect(hermesd, model, api).say("Go") == "Made."
+    assert (project / "made.txt").read_text() == "x"
+
+
+def chat_call(arguments):
+    piece = {"index": 0, "id": "a", "function": {"name": "write_file", "arguments": arguments}}
+    return {"choices": [{"delta": {"tool_calls": [piece]}, "finish_reason": None}]}
+
+
+@pytest.mark.parametrize(
+    "end", [b"data: [DONE]\n\n", b"data: [DONE]\n", b"data:[DONE]", {"choices": [], "usage": {"prompt_tokens": 9}}]
+)
+def test_a_chat_stream_that_is_closed_needs_no_finish_reason(hermesd, model, project, end):
+    cut, whole = chat_call('{"path": "cut.txt", "content": "x'), chat_call('{"path": "made.txt", "content": "x"}')
+    unstreamed = Raw(200, {"choices": [{"message": {"content": "Made."}}]})
+    model.script(stream("chat", cut, end), stream("chat", whole, end), unstreamed)
+    editor = connect(hermesd, model)
+    assert (editor.say("Go"), len(editor.calls)) == ("Made.", 1)
+    assert [path.name for path in project.iterdir()] == ["made.txt"]
+
+
+def test_an_incomplete_response_runs_no_call_even_without_a_reason(hermesd, model, project):
+    *events, last = dialects.responses_events(Reply(calls=[call("write_file", path="made.txt", content="x")]))
+    model.script(stream("responses", *events, last | {"type": "response.incomplete"}), "Sorry.")
+    connect(hermesd, model, "responses").say("Go")
+    assert not list(project.iterdir())
+
+
+@every_api
+def test_an_empty_reply_is_asked_again_once_and_then_reported(hermesd, model, api):
+    model.script(call("todo"), Reply("\n", thought="Hm."), "Here it is.", call("todo"), "", "")
+    editor = connect(hermesd, model, api)
+    assert editor.say("Go").strip() == "Here it is."
+    assert "Your reply was empty" in history_of(model.requests[2])[-1][1]
+    assert "gave an empty reply twice" in editor.say("Again")
+    model.script(Reply(thought="Hm.", finish="length"))
+    assert (editor.prompt(), "output limit before it said anything" in editor.text) == ("max_tokens", True)

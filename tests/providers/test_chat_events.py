@@ -28,7 +28,8 @@ def test_events_read_the_same_however_they_are_cut(texts, ending, cuts):
     data = f"\ufeff{events}data: [DONE]\n\ndata: junk\n\n".replace("\n", ending).encode()
     cuts = sorted(cuts)
     assert events_of(*(data[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True))) == [
-        {"text": x} for x in texts
+        *({"text": x} for x in texts),
+        chat_events.DONE,
     ]
 
 
