@@ -70,6 +70,8 @@ def test_a_provider_a_memory_and_a_compactor_are_used(plugged, model):
     assert model.requests[0].headers["authorization"] == "Bearer acme-key"
     assert "(notebook) Noted: Ships on Mondays" in model.requests[0].text
     editor.prompt("Two")
+    assert model.requests[-1].text.count("(notebook) Noted") == 1
     editor.say("/compact")
     editor.prompt("Three")
     assert "The gist, of aubergine: True" in model.requests[-1].text
+    assert model.requests[-1].text.count("(notebook) Noted") == 1  # It went with the summary, and came again.

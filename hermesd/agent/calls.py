@@ -178,9 +178,8 @@ async def _propose(turn: Turn, tool: Tool, call: Call, effect: Edits) -> Outcome
 
 async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
     text = clip(scrub(outcome.text), step.call.limit_chars + 1000)
-    step.ended = CallEnded(
-        step.call.id, outcome.ok, text, step.view, outcome.images, outcome.diffs, outcome.exit_code, outcome.seen
-    )
+    fields = structs.asdict(structs.replace(outcome, text=text))
+    step.ended = CallEnded(call_id=step.call.id, view=step.view, **fields)
     try:
         await turn.commit(step.ended)
     except StorageError:

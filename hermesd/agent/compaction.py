@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct, structs
 
-from hermesd.agent.context import Meter, Placed, is_note, placed
+from hermesd.agent import skills_in_use
+from hermesd.agent.context import Meter, Placed, is_note, note, placed
 from hermesd.agent.history import History
 from hermesd.core.entries import Answered, CallEnded, Compacted, Message, Prompted, Text
 from hermesd.core.text import clip, one_line
@@ -18,6 +19,7 @@ _HEAD_SHARE = 0.05
 _STEERING_SHARE = 0.15
 _ROOM_FOR_SUMMARY = 0.15
 _SUMMARY_SHARE = 0.2
+_SKILLS_SHARE = 0.15
 _MAX_SUMMARY_TOKENS = 12_000
 _MIN_SUMMARY_TOKENS = 100
 _PLAN_HEADING = "\n\nOpen items of the task list:\n"
@@ -49,7 +51,7 @@ async def trim_then_summarise(job: Job) -> Compacted | None:
         return None  # Nothing would make this fit, and the next prompt or model may have room for the history.
     budget = _TAIL_SHARE * min(room, before - fixed if job.requested else room)
     tail = _tail_start(job, messages, budget, free - (0.1 + _ROOM_FOR_SUMMARY) * room)
-    plan = structs.replace(current, trim_before=max(tail, current.trim_before))
+    plan = _with_skills(job, structs.replace(current, trim_before=max(tail, current.trim_before)), room)
     if job.requested or _size(job, plan) > _GOAL * job.window:
         head = [(n, prompt) for n, prompt in history.prompts()[:1] if job.meter.of([prompt]) <= _HEAD_SHARE * free]
         pinned = tuple(sorted({position for position, _ in (*head, *request) if position < tail}))
@@ -58,7 +60,7 @@ async def trim_then_summarise(job: Job) -> Compacted | None:
         worthwhile = job.meter.of(middle) > 0.05 * job.window or _size(job, plan) > 0.9 * job.window
         if middle and (job.requested or worthwhile):
             summary = await _summary(job, middle, min(_ROOM_FOR_SUMMARY * room, free / 2))
-            plan = Compacted(summary, tail, plan.trim_before, pinned)
+            plan = _with_skills(job, Compacted(summary, tail, plan.trim_before, pinned), room)
     return plan if plan != current and _size(job, plan) < before else None
 
 
@@ -72,6 +74,14 @@ def _request(job: Job, room: int) -> list[tuple[int, Prompted]]:
         if not prompt.joined:
             break
     return kept
+
+
+def _with_skills(job: Job, plan: Compacted, room: int) -> Compacted:
+    """The plan, with the skills in use. Their texts take no room that would bring on the next compaction at once."""
+    spare = THRESHOLD * job.window - _size(job, structs.replace(plan, carried=""))
+    budget = min(_SKILLS_SHARE * room, spare)
+    carried = skills_in_use.carried(job.history, plan, lambda text: job.meter.of([note(text)]) <= budget)
+    return structs.replace(plan, carried=carried)
 
 
 def _size(job: Job, plan: Compacted) -> int:

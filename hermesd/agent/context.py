@@ -38,6 +38,8 @@ def placed(history: History, compaction: Compacted) -> list[Placed]:
     result: list[Placed] = [(n, entry) for n in compaction.pinned if isinstance(entry := history.entries[n], Prompted)]
     if compaction.summary:
         result.append((-1, note(f"{_PREFACE}\n\n{compaction.summary}")))
+    if compaction.carried:
+        result.append((-1, note(compaction.carried)))
     rewritten_before = history.compacted_at if compaction is history.compaction else len(history.entries)
     slots: dict[str, int] = {}
     for position, entry in history.branch(compaction.keep_from):

@@ -67,7 +67,9 @@ class _Child(Session):
 
     async def _commit(self, entry: Entry, also: Sequence[Statement], skip: Frontend | None) -> None:
         if isinstance(entry, CallEnded):
-            await self._above.commit(structs.replace(self.relay.as_parents(entry), seen={}, images=()), also)
+            await self._above.commit(
+                structs.replace(self.relay.as_parents(entry), seen={}, images=(), skill=None), also
+            )
         elif isinstance(entry, Answered) and entry.usage:
             await self._above.commit(Spent(entry.usage), also)
         elif isinstance(entry, Noticed | Spent | Decided) or (isinstance(entry, Edited) and not self._apart):

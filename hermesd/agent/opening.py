@@ -35,11 +35,12 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> Thinker:
     warnings: list[str] = []
     if history.system is None:
         found, remembered = await turn.find_skills(), (await reminding.memory_of(session)).always
+        offered = reminding.skills_for_model(turn)
         system, warnings = await to_thread.run_sync(
-            prompt.build, turn.home, turn.territory.roots, turn.tools, remembered, turn.skills_on_offer()
+            prompt.build, turn.home, turn.territory.roots, turn.tools, remembered, offered
         )
         warnings += () if session.depth else (*models.unusable, *found.faults[:5], *plugins.faults)
-        await turn.commit(Began(system, remembered))
+        await turn.commit(Began(system, remembered, tuple(skill.name for skill in offered)))
     if "plan" in (turn.mode, history.prompted_mode):
         await turn.commit(Noted(prompt.PLAN_MODE if turn.mode == "plan" else prompt.LEFT_PLAN_MODE))
     await session.mcp.begin_turn(turn)

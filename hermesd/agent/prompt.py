@@ -71,7 +71,7 @@ def build(
         sections.append(_REMEMBERING)
     if remembered:
         sections.append(f"{_MEMORY}\n{memory.fenced(remembered)}")
-    if "skill_view" in tools.listings and (index := skills.index(offered)):
+    if index := skills.index(offered):
         sections.append(f"{_SKILLS}\n{index}")
     if soul.text:
         sections.append(f"# The character that the user wants of you\n{soul.text}")

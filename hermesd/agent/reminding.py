@@ -8,6 +8,7 @@ from hermesd.agent.turn import Turn
 from hermesd.core.entries import Noted
 from hermesd.knowledge import memory, plugged, skills
 from hermesd.knowledge.memory import Memory
+from hermesd.knowledge.skills import Skill
 
 
 async def memory_of(session: Session) -> Memory:
@@ -15,34 +16,42 @@ async def memory_of(session: Session) -> Memory:
     home = session.services.home
     stamp = memory.stamp(home, session.project)
     if session.memory is None or session.memory[0] != stamp:
-        loaded = await to_thread.run_sync(memory.load, home, session.project) if any(stamp) else Memory((), (), ())
+        loaded = await to_thread.run_sync(memory.load, home, session.project) if any(stamp) else Memory()
         session.memory = stamp, loaded
         session.notices += loaded.faults
     return session.memory[1]
 
 
+def skills_for_model(turn: Turn) -> list[Skill]:
+    """The skills that the model can load by itself."""
+    return [x for x in turn.skills_on_offer() if not x.by_command_only] if "skill_view" in turn.tools.listings else []
+
+
 async def remind(turn: Turn, prompt: str) -> None:
-    await _of_memory(turn, prompt)
-    session, offered = turn.session, turn.skills_on_offer()
-    if session.skills_told is not None and (new := [x for x in offered if x.name not in session.skills_told]):
-        await turn.commit(Noted(f"New skills:\n{skills.index(new)}"))
-    session.skills_told = {skill.name for skill in offered}
+    """Adds notes on the memories and skills that nothing in the model's context tells of."""
+    notes = [entry for _, entry in turn.log() if isinstance(entry, Noted)]
+    await _of_memory(turn, prompt, notes)
+    told = {*turn.history.skills, *(name for note in notes for name in note.skills)}
+    if new := [skill for skill in skills_for_model(turn) if skill.name not in told]:
+        await turn.commit(Noted(f"New skills:\n{skills.index(new)}", skills=tuple(skill.name for skill in new)))
 
 
-async def _of_memory(turn: Turn, prompt: str) -> None:
+async def _of_memory(turn: Turn, prompt: str, notes: list[Noted]) -> None:
     history, now = turn.history, await memory_of(turn.session)
-    if not (now.always or now.rest or history.has_memories or plugins.load("memory")):
+    if not (now.stored or history.has_memories or plugins.load("memory")):
         return
     known = dict.fromkeys(history.memories)
-    for _, entry in history.branch(history.compaction.keep_from):
-        if isinstance(entry, Noted):
-            known = {line: None for line in (*known, *entry.recalled) if line not in entry.forgotten}
+    for note in notes:
+        known |= dict.fromkeys(note.recalled)
+        for line in note.forgotten:
+            known.pop(line, None)
     relevant = await to_thread.run_sync(now.relevant, prompt) if now.rest else []
-    foreign, warnings = await plugged.recall(prompt, turn.project)
-    turn.session.notices += warnings
     recalled = tuple(line for line in (*now.always, *relevant) if line not in known)
-    stored = {*now.always, *now.rest}
-    forgotten = () if now.faults else tuple(line for line in known if line not in stored)
+    forgotten = () if now.faults else tuple(line for line in known if line not in now.stored)
+    offered, warnings = await plugged.recall(prompt, turn.project)
+    turn.session.notices += warnings
+    sent = {line for note in notes for line in note.from_plugins}
+    foreign = tuple(line for line in dict.fromkeys(offered) if line not in sent)
     sections = {"From memory": (*recalled, *foreign), "These entries are withdrawn; disregard them": forgotten}
     if text := "\n".join(f"{title}:\n{memory.fenced(lines)}" for title, lines in sections.items() if lines):
-        await turn.commit(Noted(text, recalled=recalled, forgotten=forgotten))
+        await turn.commit(Noted(text, recalled=recalled, forgotten=forgotten, from_plugins=foreign))

@@ -82,7 +82,6 @@ class Session:
         self.memory: tuple[object, Memory] | None = None  # with the files' stamp
         self.skill_roots: Sequence[Root] = ()
         self.skills = Found()
-        self.skills_told: set[str] | None = None
         self.skills_used: set[Path] = set()
         self.edited_since: tuple[float, int] | None = None  # when the last turn with edits ended, and where it began
 

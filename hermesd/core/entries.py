@@ -120,6 +120,7 @@ class Began(Record, frozen=True, tag="began"):
 
     system: str
     memories: tuple[str, ...] = ()  # the entries that it holds
+    skills: tuple[str, ...] = ()  # the names of those that were on offer
 
 
 class Prompted(Record, frozen=True, tag="prompted"):
@@ -156,6 +157,7 @@ class CallEnded(Record, frozen=True, tag="call_ended"):
     diffs: tuple[Diff, ...] = ()
     exit_code: int | None = None
     seen: dict[str, str] = {}  # path to digest, for files whose text the model now knows
+    skill: str | None = None  # the skill that the text holds
 
 
 class Noted(Record, frozen=True, tag="noted"):
@@ -165,6 +167,8 @@ class Noted(Record, frozen=True, tag="noted"):
     folder: str | None = None  # set for a folder's instructions
     recalled: tuple[str, ...] = ()  # the memory entries that it brings
     forgotten: tuple[str, ...] = ()  # and those that it withdraws
+    from_plugins: tuple[str, ...] = ()  # the plugins' memories that it brings
+    skills: tuple[str, ...] = ()  # the names of the skills that it announces
 
 
 class Noticed(Record, frozen=True, tag="noticed"):
@@ -217,6 +221,7 @@ class Compacted(Record, frozen=True, tag="compacted"):
     keep_from: int = 0
     trim_before: int = 0
     pinned: tuple[int, ...] = ()  # earlier prompts that stay word for word
+    carried: str = ""  # a note with what must outlast the messages that held it, such as the skills in use
 
 
 class Described(Record, frozen=True, tag="described"):

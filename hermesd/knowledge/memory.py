@@ -23,15 +23,16 @@ class Shelf(Struct, frozen=True):
     budget_chars: int
 
 
-class Memory(Struct, frozen=True):
-    """Each entry is a line, as the model sees it."""
+class Memory:
+    """Each entry is a line, as the model sees it. Blocking to make, so that a prompt then costs little."""
 
-    always: tuple[str, ...]
-    rest: tuple[str, ...]
-    faults: tuple[str, ...]
+    def __init__(self, always: Sequence[str] = (), rest: Sequence[str] = (), faults: Sequence[str] = ()) -> None:
+        self.always, self.rest, self.faults = tuple(always), tuple(rest), tuple(faults)
+        self.stored = frozenset((*always, *rest))
+        self._index = words.Index(rest)
 
     def relevant(self, prompt: str) -> list[str]:
-        return [self.rest[n] for n in words.most_relevant(prompt, self.rest, _MAX_RECALLED)]
+        return [self.rest[n] for n in self._index.most_relevant(prompt, _MAX_RECALLED)]
 
 
 @lru_cache(maxsize=256)
@@ -74,7 +75,7 @@ def load(home: Path, project: str) -> Memory:
                 chosen.add(n)
         always += [line for n, line in enumerate(lines) if n in chosen]
         rest += [line for n, line in reversed(list(enumerate(lines))) if n not in chosen]
-    return Memory(tuple(always), tuple(rest), tuple(faults))
+    return Memory(always, rest, faults)
 
 
 def fenced(lines: Iterable[str]) -> str:

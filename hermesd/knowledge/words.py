@@ -1,8 +1,9 @@
 """Text as searchable words: identifiers by their parts too, and scripts without spaces as pairs of characters."""
 
+import heapq
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -48,14 +49,29 @@ def stems(text: str) -> frozenset[str]:
     return frozenset(_ENDING.sub("", word) for word in _WORD.findall(spread(text).lower()) if word not in _FILLER)
 
 
+class Index:
+    """The texts that hold each word. A query then costs only as much as its own words are common."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._count = len(texts)
+        self._holders: defaultdict[str, list[int]] = defaultdict(list)
+        for position, text in enumerate(texts):
+            for word in stems.__wrapped__(text):
+                self._holders[word].append(position)
+
+    def most_relevant(self, query: str, limit: int) -> list[int]:
+        """The positions of the texts that share the rarest words with the query, best first."""
+        scores: defaultdict[int, float] = defaultdict(float)
+        for word in sorted(stems.__wrapped__(query[:4000]) & self._holders.keys()):
+            weight = math.log(1 + self._count / len(self._holders[word]))
+            for position in self._holders[word]:
+                scores[position] += weight
+        floor = max(scores.values(), default=0) / 2
+        return heapq.nsmallest(limit, (n for n in scores if scores[n] > floor), key=lambda n: (-scores[n], n))
+
+
 def most_relevant(query: str, texts: Sequence[str], limit: int) -> list[int]:
-    """The positions of the texts that share the rarest words with the query, best first."""
-    wanted = stems.__wrapped__(query[:4000])
-    shared = [wanted & stems(text) for text in texts]
-    counts = Counter(word for words in shared for word in words)
-    scores = [sum(math.log(1 + len(texts) / counts[word]) for word in words) for words in shared]
-    floor = max(scores, default=0) / 2
-    return sorted((n for n, score in enumerate(scores) if score > floor), key=lambda n: -scores[n])[:limit]
+    return Index(texts).most_relevant(query, limit)
 
 
 def _pairs(run: str) -> list[str]:

@@ -39,7 +39,9 @@ class SkillView(Tool, frozen=True, rename={"skill": "name"}):
         return Reads()
 
     async def run(self, call: Call) -> Outcome:
-        return Outcome(await load(call.host, self.skill, self.file_path))
+        skill = await _find(call.host, self.skill)
+        path = _file_of(skill, self.file_path) if self.file_path else skill.path
+        return Outcome(await _text(call.host, skill, path), skill=skill.name if path == skill.path else None)
 
 
 class SkillsList(Tool, frozen=True):
@@ -144,12 +146,15 @@ class SkillManage(Tool, frozen=True, rename={"skill": "name"}):
         return {"edit": self.content, "write_file": self.file_content}.get(self.action)
 
 
-async def load(host: Host, name: str, file_path: str | None = None) -> str:
+async def load(host: Host, name: str) -> str:
     """A skill's text for the model, which counts as a use of it."""
     skill = await _find(host, name)
+    return await _text(host, skill, skill.path)
+
+
+async def _text(host: Host, skill: Skill, path: Path) -> str:
     if skill not in host.skills_on_offer():
         raise InvalidInput(f"The skill {skill.name} is not on offer here. `/skills` says why.")
-    path = _file_of(skill, file_path) if file_path else skill.path
     text = await to_thread.run_sync(skills.read_text, path)
     if signs := await to_thread.run_sync(suspicion, text):
         await host.notify(f"{path} has {signs}. It is used all the same: check that you trust it.")
@@ -158,7 +163,8 @@ async def load(host: Host, name: str, file_path: str | None = None) -> str:
     await host.use_skill(skill)
     files = await to_thread.run_sync(_further_files, skill)
     draft = "\nThis is an unproven draft. If it misleads, mend it with skill_manage." if skill.status == "draft" else ""
-    listing = f"\nIts files, for skill_view with file_path: {', '.join(files)}" if files else ""
+    more = f" and more in {skill.path.parent}" if files[_MAX_LISTED:] else ""
+    listing = f"\nIts files, for skill_view with file_path: {', '.join(files[:_MAX_LISTED])}{more}" if files else ""
     body = unhidden(front_matter.parse(text)[1])
     return f'<skill name="{skill.name}" folder="{skill.path.parent}">\n{body}\n</skill>{listing}{draft}'
 
@@ -189,4 +195,4 @@ def _further_files(skill: Skill) -> list[str]:
     for parent, folders, files in islice(os.walk(folder), 200):
         folders[:] = sorted(name for name in folders if name[0] != "." and name != "node_modules")
         names += [os.path.relpath(os.path.join(parent, name), folder) for name in sorted(files) if name[0] != "."]
-    return [name for name in names if name != skill.path.name][:_MAX_LISTED]
+    return [name for name in names if name != skill.path.name]

@@ -130,6 +130,7 @@ class Outcome(Struct, frozen=True):
     diffs: tuple[Diff, ...] = ()
     exit_code: int | None = None
     seen: dict[str, str] = {}
+    skill: str | None = None  # the skill that the text holds
 
 
 class Call(Struct):

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from tests.knowledge.shelves import skill
 from tests.providers.wire import connect, contents, history_of
 from tests.support.editor import Refused
 from tests.support.model import Raw, Reply, call
@@ -213,3 +214,42 @@ def test_2000_steps_on_a_small_window_never_overflow_and_replay_whole(hermesd, m
     )
     assert later.text == editor.text and len(later.updates("user_message_chunk")) == 25
     print(f"largest request: {max(sizes):,} tokens; summaries: {len(model.asked('small'))}; calls: {len(calls)}")
+
+
+STEPS = "Check the next part.\n" * 40 + "Count the egrets last."
+
+
+@pytest.mark.parametrize("how", ["skill_view", "tool_call", "script", "slash"])
+def test_a_skill_in_use_outlasts_trimming_and_summaries(hermesd, model, project, how):
+    skill(project / ".agents/skills", "survey", body=STEPS)
+    model.otherwise["small"] = SUMMARY
+    editor = connect(hermesd, model, context_window=WINDOW)
+    talk(editor, model, 1)
+    loading = {
+        "skill_view": [call("skill_view", name="survey")],
+        "tool_call": [call("tool_call", name="skill_view", arguments={"name": "Survey"})],
+        "script": [call("execute_code", code="from hermes_tools import *\nprint(skill_view('survey')['output'])")],
+    }
+    model.script(*loading.get(how, ()), *reads(project, 12), "Done.")
+    editor.say("/survey" if how == "slash" else "Survey these")
+    assert "dropped to save room" in model.requests[-1].text
+    assert model.requests[-1].text.count("Count the egrets last.") == 1
+    for start in (1, 4):
+        talk(editor, model, 2, start)
+        editor.say("/compact")
+        talk(editor, model, 1, start + 2)
+        assert model.requests[-1].text.count("Count the egrets last.") == 1
+
+
+def test_a_skill_that_is_too_long_to_keep_or_was_read_as_a_file_is_named(hermesd, model, project):
+    shelf = project / ".agents/skills"
+    for name, body in {"long": STEPS * 12, "longer": STEPS * 12, "read": STEPS, "printed": STEPS}.items():
+        skill(shelf, name, body=body)
+    model.otherwise["small"] = SUMMARY
+    editor = connect(hermesd, model, context_window=WINDOW)
+    model.script(call("read_file", path=".agents/skills/read/SKILL.md"), call("skill_view", name="long"))
+    model.script(call("terminal", command="cat .agents/skills/printed/SKILL.md"), call("skill_view", name="longer"))
+    talk(editor, model, 3)
+    editor.say("/compact")
+    talk(editor, model, 1, 3)
+    assert f"in your context: .agents/skills/printed/SKILL.md, long, {shelf}/read/SKILL.md." in model.requests[-1].text

@@ -180,3 +180,14 @@ def test_front_matter_that_we_write_reads_back(description):
         {"description": description},
         "Body",
     )
+
+
+def test_a_skill_added_while_a_session_was_unloaded_is_announced_once(fresh, model, project):
+    model.otherwise["main"] = "Fine."
+    skill(project / ".agents/skills", "early")
+    (editor := fresh.editor()).prompt()
+    for _ in range(2):
+        fresh.stop()
+        skill(project / ".agents/skills", "late")
+        fresh.editor().load(editor.session).prompt()
+        assert [model.requests[-1].text.count(f"About {name}") for name in ("early", "late")] == [1, 1]
