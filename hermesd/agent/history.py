@@ -36,9 +36,8 @@ class History:
         self.effort: Effort | None = None
         self.tools: dict[str, bool] = {}  # the session's own switches, the latest last
         self.worktree: str | None = None
-        self.memories: tuple[str, ...] = ()  # those in the system prompt
+        self.began = Began("")  # what the system prompt holds
         self.has_memories = False
-        self.skills: tuple[str, ...] = ()  # those on offer when the system prompt was made
         self.reflected_to = 0
         self.prompted_at = 0  # the position of the prompt that began the last turn
         self.todos: tuple[Todo, ...] = ()
@@ -55,7 +54,7 @@ class History:
         self.entries.append(entry)
         match entry:
             case Began():
-                self.system, self.memories, self.skills = entry.system, entry.memories, entry.skills
+                self.system, self.began = entry.system, entry
                 self.has_memories |= bool(entry.memories)
             case Noted():
                 self.has_memories |= bool(entry.recalled)

@@ -1,12 +1,10 @@
 """The turn loop: think, run the calls, and again, until the model has no more calls or a limit is reached."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from anyio import to_thread
-
-from hermesd.agent import instructions, opening, prompt
+from hermesd.agent import opening, prompt, reminding
 from hermesd.agent.calls import Step, only_reads, run_calls
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import Noted, Part
@@ -47,7 +45,7 @@ async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS
             return _REASONS[completion.finish]
         refusal = None if completion.finish == "stop" else _CUT_OFF
         steps = await run_calls(turn, answer.calls, thinker.result_limit_chars(len(answer.calls)), refusal)
-        await _add_folder_instructions(turn, steps)
+        await reminding.of_folders(turn, _touched(steps))
         worst = repeats.count(steps)
         if worst >= MAX_REPEATS:
             await turn.notify(f"Stopped: the model repeated the same failing call {worst} times.")
@@ -97,19 +95,8 @@ async def _is_over_budget(turn: Turn) -> bool:
     return spent >= limit
 
 
-async def _add_folder_instructions(turn: Turn, steps: list[Step]) -> None:
-    """They come as a note, since a change to the system prompt would empty the provider's cache."""
-    paths: list[Path] = []
-    for step in steps:
-        effect = step.call.effect
-        paths += effect.paths if isinstance(effect, Reads | Edits) else [effect.cwd] if isinstance(effect, Runs) else []
-    visited = turn.session.visited_folders
-    for folder, root in instructions.folders_towards(paths, turn.territory.roots, visited).items():
-        visited.add(folder)
-        in_context = (entry for _, entry in turn.history.branch(turn.history.compaction.keep_from))
-        found = await to_thread.run_sync(instructions.in_folder, folder, root)
-        if found and not any(isinstance(entry, Noted) and entry.folder == str(folder) for entry in in_context):
-            if found.warning:
-                await turn.notify(found.warning)
-            if found.text:
-                await turn.commit(Noted(f"The project's instructions for {folder}:\n{found.block}", str(folder)))
+def _touched(steps: list[Step]) -> Iterator[Path]:
+    for effect in (step.call.effect for step in steps):
+        yield from (
+            effect.paths if isinstance(effect, Reads | Edits) else [effect.cwd] if isinstance(effect, Runs) else ()
+        )

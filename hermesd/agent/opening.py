@@ -12,7 +12,7 @@ from hermesd.agent.auxiliary import Auxiliary
 from hermesd.agent.session import Session
 from hermesd.agent.thinking import Thinker
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import Began, Noted, Part, Prompted, Resource, Text
+from hermesd.core.entries import Noted, Part, Prompted, Resource, Text
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import one_line
 from hermesd.languages.positions import path_of
@@ -36,11 +36,12 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> Thinker:
     if history.system is None:
         found, remembered = await turn.find_skills(), (await reminding.memory_of(session)).always
         offered = reminding.skills_for_model(turn)
-        system, warnings = await to_thread.run_sync(
+        began, warnings = await to_thread.run_sync(
             prompt.build, turn.home, turn.territory.roots, turn.tools, remembered, offered
         )
-        warnings += () if session.depth else (*models.unusable, *found.faults[:5], *plugins.faults)
-        await turn.commit(Began(system, remembered, tuple(skill.name for skill in offered)))
+        # The user has heard all of it before a subagent starts.
+        warnings = [] if session.depth else [*warnings, *models.unusable, *found.faults[:5], *plugins.faults]
+        await turn.commit(began)
     if "plan" in (turn.mode, history.prompted_mode):
         await turn.commit(Noted(prompt.PLAN_MODE if turn.mode == "plan" else prompt.LEFT_PLAN_MODE))
     await session.mcp.begin_turn(turn)

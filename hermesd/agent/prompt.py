@@ -5,7 +5,9 @@ import platform
 from collections.abc import Sequence
 from pathlib import Path
 
-from hermesd.agent import instructions
+from hermesd.agent.instructions import Instructions
+from hermesd.core.entries import Began
+from hermesd.core.text import scrub
 from hermesd.knowledge import memory, skills
 from hermesd.knowledge.skills import Skill
 from hermesd.tools.registry import Registry
@@ -54,8 +56,8 @@ STEP_LIMIT = "This turn has used all of its steps. Call no more tools. Tell the 
 
 def build(
     home: Path, roots: Sequence[Path], tools: Registry, remembered: Sequence[str], offered: Sequence[Skill]
-) -> tuple[str, list[str]]:
-    """The prompt, and warnings for the user. Blocking."""
+) -> tuple[Began, list[str]]:
+    """The prompt with a record of what it holds, and warnings for the user. Blocking."""
     cwd = roots[0]
     further = [x.spec.name for x in tools.listings.values() if not (x.listed or x.toolset.startswith("mcp"))]
     setting = [
@@ -65,7 +67,9 @@ def build(
         f"System: {platform.system()}. The session began on {datetime.date.today()}.",
         f"Further tools, through tool_search: {', '.join(further)}.",
     ]
-    soul, project = instructions.read(home / "SOUL.md"), instructions.at_start(cwd)
+    instructions = Instructions(home, {})
+    soul = instructions.text_of(home / "SOUL.md")
+    instructions.add_at_start(cwd)
     sections = [_IDENTITY, "\n".join(setting)]
     if "memory" in tools.listings:
         sections.append(_REMEMBERING)
@@ -73,8 +77,9 @@ def build(
         sections.append(f"{_MEMORY}\n{memory.fenced(remembered)}")
     if index := skills.index(offered):
         sections.append(f"{_SKILLS}\n{index}")
-    if soul.text:
-        sections.append(f"# The character that the user wants of you\n{soul.text}")
-    if blocks := "\n".join(found.block for found in project).strip():
+    if soul:
+        sections.append(f"# The character that the user wants of you\n{soul}")
+    if blocks := "\n".join(instructions.blocks):
         sections.append(f"# The project's instructions\nFollow them, unless the user says otherwise.\n{blocks}")
-    return "\n\n".join(sections), [found.warning for found in (soul, *project) if found.warning]
+    names = tuple(skill.name for skill in offered)
+    return Began(scrub("\n\n".join(sections)), tuple(remembered), names, instructions.digests), instructions.warnings

@@ -1,11 +1,16 @@
-"""Tells the model, at a prompt, what its frozen system prompt lacks. A note leaves the cached prefix as it is."""
+"""Tells the model what its frozen system prompt lacks. A note leaves the cached prefix as it is."""
+
+from collections.abc import Iterable
+from pathlib import Path
 
 from anyio import to_thread
 
 from hermesd import plugins
+from hermesd.agent import instructions
 from hermesd.agent.session import Session
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import Noted
+from hermesd.core.text import scrub
 from hermesd.knowledge import memory, plugged, skills
 from hermesd.knowledge.memory import Memory
 from hermesd.knowledge.skills import Skill
@@ -31,16 +36,33 @@ async def remind(turn: Turn, prompt: str) -> None:
     """Adds notes on the memories and skills that nothing in the model's context tells of."""
     notes = [entry for _, entry in turn.log() if isinstance(entry, Noted)]
     await _of_memory(turn, prompt, notes)
-    told = {*turn.history.skills, *(name for note in notes for name in note.skills)}
+    told = {*turn.history.began.skills, *(name for note in notes for name in note.skills)}
     if new := [skill for skill in skills_for_model(turn) if skill.name not in told]:
         await turn.commit(Noted(f"New skills:\n{skills.index(new)}", skills=tuple(skill.name for skill in new)))
+
+
+async def of_folders(turn: Turn, paths: Iterable[Path]) -> None:
+    """Adds the instructions of the folders on the way to these paths, when each is first touched."""
+    visited = turn.session.visited_folders
+    for folder, root in instructions.folders_towards(paths, turn.territory.roots, visited).items():
+        visited.add(folder)
+        notes = [entry for _, entry in turn.log() if isinstance(entry, Noted)]
+        if any(note.folder == str(folder) for note in notes):
+            continue
+        known = turn.history.began.instructions | {k: v for note in notes for k, v in note.instructions.items()}
+        found = await to_thread.run_sync(instructions.of_folder, folder, root, turn.home, known)
+        for warning in found.warnings:
+            await turn.notify(warning)
+        if found.blocks:
+            text = scrub("\n".join([f"The project's instructions for {folder}:", *found.blocks]))
+            await turn.commit(Noted(text, scrub(str(folder)), instructions=found.digests))
 
 
 async def _of_memory(turn: Turn, prompt: str, notes: list[Noted]) -> None:
     history, now = turn.history, await memory_of(turn.session)
     if not (now.stored or history.has_memories or plugins.load("memory")):
         return
-    known = dict.fromkeys(history.memories)
+    known = dict.fromkeys(history.began.memories)
     for note in notes:
         known |= dict.fromkeys(note.recalled)
         for line in note.forgotten:

@@ -121,6 +121,7 @@ class Began(Record, frozen=True, tag="began"):
     system: str
     memories: tuple[str, ...] = ()  # the entries that it holds
     skills: tuple[str, ...] = ()  # the names of those that were on offer
+    instructions: dict[str, str] = {}  # digest to path, for the instruction files that it holds
 
 
 class Prompted(Record, frozen=True, tag="prompted"):
@@ -158,6 +159,7 @@ class CallEnded(Record, frozen=True, tag="call_ended"):
     exit_code: int | None = None
     seen: dict[str, str] = {}  # path to digest, for files whose text the model now knows
     skill: str | None = None  # the skill that the text holds
+    ignored: tuple[str, ...] = ()  # the arguments that the tool did not know
 
 
 class Noted(Record, frozen=True, tag="noted"):
@@ -169,6 +171,7 @@ class Noted(Record, frozen=True, tag="noted"):
     forgotten: tuple[str, ...] = ()  # and those that it withdraws
     from_plugins: tuple[str, ...] = ()  # the plugins' memories that it brings
     skills: tuple[str, ...] = ()  # the names of the skills that it announces
+    instructions: dict[str, str] = {}  # digest to path, for the instruction files that it holds
 
 
 class Noticed(Record, frozen=True, tag="noticed"):

@@ -1,9 +1,11 @@
-"""Where in the state directory knowledge is kept."""
+"""Where knowledge is kept: in the state directory, and in the repositories around a folder."""
 
 import hashlib
 import os
 import re
 from pathlib import Path
+
+from hermesd.workspace import git
 
 
 def project_folder(home: Path, project: str) -> Path:
@@ -23,3 +25,17 @@ def user_path(home: Path) -> Path:
 
 def skills_folder(home: Path, project: str | None) -> Path:
     return (project_folder(home, project) if project else home) / "skills"
+
+
+def repository_tops(folder: Path) -> list[Path]:
+    """The tops of the repositories that a folder is in, innermost first: a submodule's, then its parent's. Blocking."""
+    tops = []
+    for up in (folder, *folder.parents):
+        # A home directory under version control does not make one project of everything in it.
+        if Path.home().is_relative_to(up):
+            break
+        if os.path.isfile(up / ".git") or os.path.isfile(up / ".git" / "HEAD"):
+            tops.append(up)
+            if git.project_of(up) != up:  # A further worktree has its own copy of everything.
+                break
+    return tops

@@ -68,7 +68,7 @@ class Found(Struct, frozen=True):
 
 
 def roots(home: Path, user_home: Path, cwd: Path) -> list[Root]:
-    top = git.work_tree(cwd) or cwd
+    top = min([git.work_tree(cwd) or cwd, *places.repository_tops(cwd)])  # the outermost
     folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(top) and folder != user_home]
     return [
         *(Root(folder / name, "project", True) for folder in folders for name in _SHARED),

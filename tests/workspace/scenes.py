@@ -36,6 +36,13 @@ def write(folder, **files):
     return paths[0] if len(paths) == 1 else paths
 
 
+def put(folder, files):
+    """Writes files by their exact paths, with any missing folders."""
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+
+
 def tree(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
