@@ -18,6 +18,7 @@ from hermesd.core.errors import HermesError, NotFound, StorageError
 from hermesd.core.events import CallAllowed, CallStarted
 from hermesd.core.text import clip, one_line, scrub
 from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs
+from hermesd.tools import unknown_arguments
 from hermesd.tools.tool import Call, Outcome, Tool
 from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.proposal import Proposal
@@ -37,6 +38,7 @@ class Step(Struct):
     tool: Tool | None = None
     outcome: Outcome | None = None
     ended: CallEnded | None = None
+    ignored: tuple[str, ...] = ()  # the arguments that the tool does not know
 
 
 async def run_calls(
@@ -78,7 +80,7 @@ def _is_unknown(turn: Turn, request: ToolCall) -> bool:
     if request.name in turn.tools.listings:
         return False
     try:
-        turn.tools.parse(request)
+        turn.tools.parse(request, turn.cwd)
     except HermesError as error:
         return isinstance(error, NotFound)
     return False
@@ -89,7 +91,7 @@ def _announce(turn: Turn, request: ToolCall, limit_chars: int, refusal: str | No
     try:
         if refusal:
             raise HermesError(refusal)
-        tool = turn.tools.parse(request)
+        tool, step.ignored = turn.tools.parse(request, turn.cwd)
         step.view, step.tool = tool.view(turn.cwd), tool
     except HermesError as error:
         step.outcome = Outcome(str(error), ok=False)
@@ -178,8 +180,10 @@ async def _propose(turn: Turn, tool: Tool, call: Call, effect: Edits) -> Outcome
 
 async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
     text = clip(scrub(outcome.text), step.call.limit_chars + 1000)
+    if step.ignored:
+        text += f"\n{unknown_arguments.remark(step.ignored)}"
     fields = structs.asdict(structs.replace(outcome, text=text))
-    step.ended = CallEnded(call_id=step.call.id, view=step.view, **fields)
+    step.ended = CallEnded(call_id=step.call.id, view=step.view, ignored=step.ignored, **fields)
     try:
         await turn.commit(step.ended)
     except StorageError:

@@ -142,7 +142,7 @@ class Directory:
 
 def _view(call: ToolCall, cwd: str) -> CallView:
     try:
-        return registry.Registry(registry.builtin()).parse(call).view(Path(cwd))
+        return registry.Registry(registry.builtin()).parse(call, Path(cwd))[0].view(Path(cwd))
     except HermesError:
         return CallView(one_line(call.name, 80))
 

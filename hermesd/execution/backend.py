@@ -139,7 +139,7 @@ class Backend:
             if not process.exited:
                 with anyio.CancelScope(shield=True):
                     await process.kill()
-        return process.exit_code, process.take_output(2000)
+        return process.exit_code, process.output.since(0, 2000)
 
 
 def git_folders(root: Path) -> list[Path]:

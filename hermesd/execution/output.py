@@ -1,44 +1,106 @@
 """A command's output, in bounded memory however much it prints."""
 
 import codecs
+import contextlib
 import re
+from collections.abc import Callable
 
-_HEAD_CHARS = 50_000
-_TAIL_CHARS = 200_000
-_ESCAPES = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[()]?[0-~])|[\x00-\x08\x0e-\x1f\x7f-\x9f]"
-)
+from msgspec import Struct
+
+from hermesd.execution.screen import readable
+
+_HEAD_BYTES = 100_000
+_TAIL_BYTES = 400_000
+_MAX_CHARS = 200_000
+_BYTES_A_CHARACTER = 8  # generous, since colours and progress bars take bytes that are not shown
+_FIRST_LINE = re.compile(rb"[^\n]{0,1000}\n|[\x80-\xbf]*")
+
+# Gives the text of some bytes, or None if they are binary, and the name of their encoding.
+Decode = Callable[[bytes], tuple[str | None, str]]
+
+
+class Excerpt(Struct, frozen=True):
+    """Some of the output: all of it in `tail`, or its two ends."""
+
+    limit_chars: int
+    tail: bytes
+    head: bytes = b""
+    gap_bytes: int = 0
+
+    def read(self, decode: Decode | None = None) -> tuple[str, str]:
+        """The text as a terminal would show it, and its encoding. Past the limit, it loses its middle."""
+        (head, first), (tail, last) = _decoded(self.head, decode), _decoded(self.tail, decode)
+        head, tail, encoding = readable(head), readable(tail), first if last == "utf-8" else last
+        left_out = self.gap_bytes + len(head) + len(tail)
+        if not self.gap_bytes and left_out <= self.limit_chars:
+            return tail, encoding
+        head = (head if self.gap_bytes else tail)[: self.limit_chars // 4]
+        tail = tail[len(head) - self.limit_chars :]
+        left_out -= len(head) + len(tail)
+        return f"{head}\n[… {left_out:,} characters left out. To see all, send it to a file. …]\n{tail}", encoding
 
 
 class Output:
+    """Positions count bytes. A character that has arrived only in part is not counted yet."""
+
     def __init__(self) -> None:
         self.length = 0
-        self._head = ""
-        self._tail = ""
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._pending = b""
 
     def add(self, data: bytes) -> None:
-        text = self._decoder.decode(data, final=not data)
-        self.length += len(text)
-        self._head += text[: _HEAD_CHARS - len(self._head)]
-        self._tail += text
-        if len(self._tail) > 2 * _TAIL_CHARS:
-            self._tail = self._tail[-_TAIL_CHARS:]
+        """No data marks the end."""
+        whole = self._pending + data
+        data, self._pending = _whole_characters(whole) if data else (whole, b"")
+        self.length += len(data)
+        self._head += data[: _HEAD_BYTES - len(self._head)]
+        self._tail += data
+        if len(self._tail) > 2 * _TAIL_BYTES:
+            del self._tail[:-_TAIL_BYTES]
 
-    def since(self, start: int, limit: int) -> str:
-        """The text from a position on. Beyond the limit the middle goes, and the larger share is the end's."""
-        wanted, limit = self.length - start, min(max(limit, 100), _TAIL_CHARS)
-        first = self.length - len(self._tail)
-        if wanted <= limit:
-            return readable(self._tail[start - first :])
-        head = (self._tail[start - first :] if start >= first else self._head[start:])[: limit // 4]
-        tail = self._tail[-(limit - len(head)) :]
-        return f"{readable(head)}\n[… {wanted - len(head) - len(tail):,} characters left out …]\n{readable(tail)}"
+    def excerpt(self, start: int, limit_chars: int) -> Excerpt:
+        limit_chars = min(max(limit_chars, 100), _MAX_CHARS)
+        room, first = min(limit_chars * _BYTES_A_CHARACTER, _TAIL_BYTES), self.length - len(self._tail)
+        rest = self._tail[start - first :] if start >= first else self._head[start:]
+        if self.length - start <= room + room // 4 and start >= first:
+            return Excerpt(limit_chars, bytes(rest))
+        head, tail = bytes(rest[: room // 8 * 2]), bytes(self._tail[-room:])
+        # Half a character at a cut would make the encoding look like another. UTF-16 is cut at even places already.
+        if b"\0" not in head:
+            head = head[: head.rfind(b"\n", -1000) + 1] or _whole_characters(head)[0]
+        if b"\0" not in tail:
+            tail = _FIRST_LINE.sub(b"", tail, count=1)
+        return Excerpt(limit_chars, tail, head, self.length - start - len(head) - len(tail))
+
+    def since(self, start: int, limit_chars: int) -> str:
+        """The text from a position on, taken for UTF-8."""
+        return self.excerpt(start, limit_chars).read()[0]
 
 
-def readable(text: str) -> str:
-    """Without escape sequences, and with each progress bar in its last state."""
-    text = _ESCAPES.sub("", text)
-    if "\r" not in text:
-        return text
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+def _whole_characters(data: bytes) -> tuple[bytes, bytes]:
+    """Splits off an unfinished UTF-8 character at the end."""
+    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+    decoder.decode(data[-3:])
+    pending = decoder.getstate()[0]
+    return data[: len(data) - len(pending)], pending
+
+
+def _decoded(data: bytes, decode: Decode | None) -> tuple[str, str]:
+    if decode is None:
+        return data.decode(errors="replace"), "utf-8"
+    if b"\0" in data or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text, encoding = decode(data)
+        if text is not None:
+            return text, encoding
+    # One command may print several files, so each line that is UTF-8 stays so, and the others are judged together.
+    lines = data.replace(b"\0", b"").split(b"\n")
+    texts = {}
+    for line in lines:
+        with contextlib.suppress(UnicodeDecodeError):
+            texts[line] = line.decode()
+    encoding = "utf-8"
+    if others := [line for line in dict.fromkeys(lines) if line not in texts]:
+        text, encoding = decode(b"\n" + b"\n".join(others))  # The line break keeps stray bytes from passing for a mark.
+        texts |= zip(others, (text or "").split("\n")[1:], strict=False)
+    return "\n".join(texts.get(line) or line.decode(errors="replace") for line in lines), encoding

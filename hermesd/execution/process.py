@@ -14,7 +14,7 @@ from anyio import to_thread
 
 from hermesd.core.errors import HermesError
 from hermesd.execution.orphans import MARKER, kill_marked
-from hermesd.execution.output import Output
+from hermesd.execution.output import Excerpt, Output
 
 GRACE_S = 1.0
 _SETTLE_S = 0.2
@@ -80,9 +80,9 @@ class Process(asyncio.SubprocessProtocol):
             return True
         return self.exited
 
-    def take_output(self, limit: int) -> str:
-        text, self.delivered = self.output.since(self.delivered, limit), self.output.length
-        return text
+    def take_output(self, limit: int) -> Excerpt:
+        excerpt, self.delivered = self.output.excerpt(self.delivered, limit), self.output.length
+        return excerpt
 
     def send(self, data: bytes) -> bool:
         """Queue input without waiting, and say whether it takes any."""

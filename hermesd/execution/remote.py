@@ -153,7 +153,7 @@ class Remote(Backend):
         deadline = time.monotonic() + START_TIMEOUT_S
         while not self._is_ready(keeper):
             if await keeper.wait(0.02) or time.monotonic() > deadline:
-                raise self.refusal(keeper.take_output(2000) or "it did not answer.")
+                raise self.refusal(keeper.output.since(0, 2000) or "it did not answer.")
         await self.prove_same_files(env)
 
     def _is_ready(self, keeper: Process) -> bool:

@@ -14,6 +14,7 @@ from hermesd.languages.problems import Problem, Report
 MAX_CHECKED_CHARS = 250_000
 _WITH_COMMENTS = re.compile(r"(?:^|/)(?:[jt]sconfig[^/]*|\.eslintrc|\.?devcontainer|\.(?:vscode|zed)/[^/]*)\.json$")
 _LANGUAGES = {".json": "JSON", ".toml": "TOML", ".yaml": "YAML", ".yml": "YAML", ".py": "Python", ".pyi": "Python"}
+_LANGUAGES[".ipynb"] = "JSON"
 
 
 def can_check(path: Path) -> bool:

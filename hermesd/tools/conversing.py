@@ -1,5 +1,6 @@
 """todo and clarify: the tools that talk to the user."""
 
+import itertools
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,8 +15,8 @@ from hermesd.tools.tool import Call, Host, Outcome, Tool
 
 
 class _Item(Struct, frozen=True):
-    id: str | int
     content: str | None = None
+    id: str | int = ""
     status: Literal["pending", "in_progress", "completed", "cancelled"] | None = None
 
 
@@ -24,6 +25,7 @@ class TodoTool(Tool, frozen=True):
 
     name = "todo"
     alone = True
+    lenient = True
     todos: Annotated[tuple[_Item, ...], Meta(max_length=100)] | None = None
     merge: bool = False
 
@@ -36,8 +38,14 @@ class TodoTool(Tool, frozen=True):
     async def run(self, call: Call) -> Outcome:
         if self.todos is not None:
             todos = {todo.id: todo for todo in call.host.todos} if self.merge else {}
+            taken = {*todos, *(str(item.id) for item in self.todos)}
+            free = (name for name in map(str, itertools.count(1)) if name not in taken)
+            by_content = {todo.content: todo.id for todo in todos.values()}
             for item in self.todos:
-                old = todos.get(name := str(item.id), Todo(name, "", "pending"))
+                name = str(item.id) or by_content.get(item.content or "")
+                if not name or (name in todos and not self.merge):
+                    name = next(free)
+                old = todos.get(name, Todo(name, "", "pending"))
                 if not (content := item.content or old.content):
                     raise InvalidInput(f"The item {name} is new, so it needs content.")
                 todos[name] = Todo(name, content, item.status or old.status)
@@ -50,6 +58,7 @@ class Clarify(Tool, frozen=True):
 
     name = "clarify"
     alone = True
+    lenient = True
     question: Annotated[str, Meta(min_length=1)]
     choices: Annotated[tuple[str, ...], Meta(max_length=10)] = ()
 

@@ -1,7 +1,9 @@
 """write_file and patch. Both only build a proposal."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from anyio import to_thread
 from msgspec import Meta, structs
@@ -10,9 +12,10 @@ from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import clip, fenced
 from hermesd.policy.gate import Edits, Effect
+from hermesd.tools import notebook_edits
 from hermesd.tools.reading import missing
 from hermesd.tools.tool import Call, Host, Tool, resolve, shown
-from hermesd.workspace import diffing, guards, matching, patch_format
+from hermesd.workspace import diffing, guards, matching, notebooks, patch_format
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.files import View
 from hermesd.workspace.lines import to_lf
@@ -27,7 +30,7 @@ class WriteFile(Tool, frozen=True):
 
     name = "write_file"
     path: str
-    content: str
+    content: str | dict[str, Any] | list[Any]  # Some servers parse any text that looks like JSON.
 
     def view(self, cwd: Path) -> CallView:
         return _view("Write", cwd, [resolve(cwd, self.path)])
@@ -36,23 +39,30 @@ class WriteFile(Tool, frozen=True):
         return Edits((resolve(host.cwd, self.path),))
 
     async def run(self, call: Call) -> Proposal:
-        view = await open_to_edit(call.host, resolve(call.host.cwd, self.path))
-        return await offload(size_of(view.content) + len(self.content), self._propose, call.host, view)
+        view, content = await open_to_edit(call.host, resolve(call.host.cwd, self.path)), self._text()
+        return await offload(size_of(view.content) + len(content), self._propose, call.host, view, content)
 
-    def _propose(self, host: Host, view: View) -> Proposal:
+    def _text(self) -> str:
+        if isinstance(content := self.content, str):
+            return content
+        is_lines = isinstance(content, list) and all(isinstance(line, str) for line in content)
+        if is_lines and content and not Path(self.path).suffix.lower().startswith(".json"):
+            return "".join(line.removesuffix("\n") + "\n" for line in content)
+        return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+    def _propose(self, host: Host, view: View, content: str) -> Proposal:
         if view.content is None:
-            guards.check("", self.content, whole=True)
-            return Proposal([Change(view.path, view.real, None, Content.new(self.content))])
-        old, wanted = text_of(view.content, view.path), self.content.removeprefix("\ufeff")
-        text = host.seen.overwrite(view.real, old, wanted)
-        guards.check(old, text, whole=True)
-        kept = clip(diffing.unified(wanted, text), 2000) if text != to_lf(wanted) else ""
+            text, remarks = _written(view.path, "", content)
+            return Proposal([Change(view.path, view.real, None, Content.new(text))], remarks)
+        old, wanted = text_of(view.content, view.path), content.removeprefix("\ufeff")
+        if notebooks.is_notebook(view.path):
+            wanted, _ = notebook_edits.written(view.path, old, wanted)
+        text, remarks = _written(view.path, old, host.seen.overwrite(view.real, old, wanted))
+        if kept := clip(diffing.unified(wanted, text), 2000) if text != to_lf(wanted) else "":
+            remarks.append(f"It had changed since you read it, and that was kept:\n{fenced(kept, 'diff')}")
         # A file with no line ending yet has no habit to keep.
         fitted = diffing.with_endings_of(old, text) if kept or "\n" in to_lf(old) else wanted
-        return Proposal(
-            [Change(view.path, view.real, view.content, view.content.with_text(fitted))],
-            [f"It had changed since you read it, and that was kept:\n{fenced(kept, 'diff')}"] if kept else [],
-        )
+        return Proposal([Change(view.path, view.real, view.content, view.content.with_text(fitted))], remarks)
 
 
 class Patch(Tool, frozen=True):
@@ -83,6 +93,8 @@ class Patch(Tool, frozen=True):
             raise InvalidInput('With mode "patch", give the text in `patch`.')
         if not self._is_patch and None in (self.path, self.old_string, self.new_string):
             raise InvalidInput('Give path, old_string and new_string, or mode "patch" and patch.')
+        if self.old_string and "*** Begin Patch" in (self.patch or ""):
+            raise InvalidInput("Give either old_string or patch. One of them would have been ignored, so nothing ran.")
 
     @property
     def _is_patch(self) -> bool:
@@ -100,7 +112,7 @@ class Patch(Tool, frozen=True):
             (view,) = views.values()
             if view.content is None:
                 raise await to_thread.run_sync(missing, view.path)
-            return Proposal([await offload(self._effort(view.content), self._replace, view, view.content)])
+            return await offload(self._effort(view.content), self._replace, view, view.content)
         identities = {(v.status.st_dev, v.status.st_ino) if v.status else v.real for v in views.values()}
         if len(identities) < len(views):
             raise HermesError("Two paths in the patch are the same file. Use one name for it.")
@@ -109,18 +121,24 @@ class Patch(Tool, frozen=True):
     def _paths(self, cwd: Path) -> list[Path]:
         if not self._is_patch:
             return [resolve(cwd, self.path or "")]
-        names = (name for file in patch_format.parse(self.patch or "") for name in (file.path, file.move_to) if name)
-        return list(dict.fromkeys(resolve(cwd, name) for name in names))
+        return list(dict.fromkeys(path for file in patch_format.parse(self.patch or "") for path in _ends(cwd, file)))
 
     def _effort(self, content: Content) -> int:
         places = len(content.data) // len(self.old_string or " ") if self.replace_all else 1
         return len(content.data) + len(self.old_string or "") + places * len(self.new_string or "")
 
-    def _replace(self, view: View, content: Content) -> Change:
-        old = text_of(content, view.path)
-        new = matching.replace(old, self.old_string or "", self.new_string or "", everywhere=self.replace_all)
-        guards.check(old, new, whole=False)
-        return Change(view.path, view.real, content, content.with_text(new))
+    def _replace(self, view: View, content: Content) -> Proposal:
+        text, remarks = _edited(view.path, text_of(content, view.path), self._replaced)
+        return Proposal([Change(view.path, view.real, content, content.with_text(text))], remarks)
+
+    def _replaced(self, text: str) -> str:
+        old = self.old_string or ""
+        try:
+            return matching.replace(text, old, self.new_string or "", everywhere=self.replace_all)
+        except Mismatch as error:
+            if "\\n" in old and old.replace("\\n", "\n") in to_lf(text):
+                raise Mismatch(f"{error}\n{guards.ESCAPED} Send real line breaks.") from None
+            raise
 
 
 class _Patching:
@@ -131,11 +149,12 @@ class _Patching:
         self._changes = {path: Change(path, view.real, view.content, view.content) for path, view in views.items()}
         self._modes = {path: view.mode for path, view in views.items()}
         self._origins: dict[Path, Path] = {}
+        self._remarks: list[str] = []
 
     def run(self, files: list[FilePatch]) -> Proposal:
         for file in files:
             try:
-                self._apply(file, resolve(self._cwd, file.path))
+                self._remarks += [f"{file.path}: {remark}" for remark in self._apply(file, *_ends(self._cwd, file))]
             except HermesError as error:
                 raise type(error)(f"{file.path}: {error}\nNo file was changed.") from None
         for target, source in self._origins.items():
@@ -143,30 +162,27 @@ class _Patching:
             if created and deleted and created.base is None and created.result and deleted.result is None:
                 self._changes[target] = structs.replace(created, mode=self._modes[source], origin=deleted)
                 del self._changes[source]
-        return Proposal(list(self._changes.values()))
+        return Proposal(list(self._changes.values()), self._remarks)
 
-    def _apply(self, file: FilePatch, path: Path) -> None:
+    def _apply(self, file: FilePatch, path: Path, target: Path) -> list[str]:
+        """Returns remarks for the model."""
         current = self._changes[path].result
         if file.action == "add":
             if current is not None:
                 raise HermesError("It already exists. Use `*** Update File:`, or write_file to replace it.")
             base = self._changes[path].base
             old = text_of(base, path) if base else ""
-            guards.check(old, file.added_text, whole=True)
-            self._set(
-                path,
-                base.with_text(diffing.with_endings_of(old, file.added_text)) if base else Content.new(file.added_text),
-            )
-            return
+            new, remarks = _written(path, old, file.added_text)
+            self._set(path, base.with_text(diffing.with_endings_of(old, new)) if base else Content.new(new))
+            return remarks
         if current is None:
             raise missing(path)
         if (file.action == "delete" or file.move_to) and path.is_symlink():
             raise HermesError("It is a symbolic link. Remove or move a link with a command.")
+        remarks = []
         if any(chunk.old != chunk.new for chunk in file.chunks):
-            new = patch_format.apply(old := text_of(current, path), file.chunks)
-            guards.check(old, new, whole=False)
+            new, remarks = _edited(path, text_of(current, path), lambda old: patch_format.apply(old, file.chunks))
             current = current.with_text(new)
-        target = resolve(self._cwd, file.move_to) if file.move_to else path
         if target != path and self._changes[target].result is not None:
             raise Mismatch(f"It cannot move to {file.move_to}, which exists.")
         self._set(path, None)
@@ -174,9 +190,30 @@ class _Patching:
             self._set(target, current)
         if target != path:
             self._origins[target] = self._origins.pop(path, path)
+        return remarks
 
     def _set(self, path: Path, result: Content | None) -> None:
         self._changes[path] = structs.replace(self._changes[path], result=result)
+
+
+def _ends(cwd: Path, file: FilePatch) -> tuple[Path, Path]:
+    """Where a file is, and where it goes. It may be renamed to a name that looks the same as its own."""
+    path, target = resolve(cwd, file.path), resolve(cwd, file.move_to or file.path)
+    return path, target.with_name(Path(file.move_to).name) if file.move_to and target == path else target
+
+
+def _edited(path: Path, old: str, edit: Callable[[str], str]) -> tuple[str, list[str]]:
+    """A file's text after an edit that has passed the guards, and their remarks."""
+    if notebooks.is_notebook(path):
+        return notebook_edits.edited(path, old, edit)
+    return (new := edit(old)), guards.check(old, new, whole=False)
+
+
+def _written(path: Path, old: str, new: str) -> tuple[str, list[str]]:
+    """The same for a text that replaces all of a file."""
+    if notebooks.is_notebook(path):
+        return notebook_edits.written(path, old, new)
+    return new, guards.check(old, new, whole=True)
 
 
 async def open_to_edit(host: Host, path: Path) -> View:

@@ -74,6 +74,7 @@ def _listing(name: str, function: Callable[..., Any]) -> Listing:
         for field, key in names.items()
     ]
     namespace = {"name": name, "function": function, "takes_cwd": "cwd" in parameters, "__doc__": function.__doc__}
+    namespace["lenient"] = getattr(function, "read_only", False) is True
     tool = msgspec.defstruct(
         name, fields, bases=(_Plugged,), namespace=namespace, frozen=True, kw_only=True, rename=names
     )

@@ -17,6 +17,7 @@ from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
 from hermesd.workspace.files import View
 from hermesd.workspace.guards import CUT_LINE, UNSAVED
 from hermesd.workspace.lines import split, to_lf
+from hermesd.workspace.notebooks import GUIDE, Notebook
 from hermesd.workspace.offload import offload
 
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
@@ -41,7 +42,8 @@ class ReadFile(Tool, frozen=True):
         return Reads((resolve(host.cwd, self.path),))
 
     async def run(self, call: Call) -> Outcome:
-        view = await call.host.files.open(resolve(call.host.cwd, self.path))
+        assert isinstance(call.effect, Reads)
+        view = await call.host.files.open(call.effect.paths[0])  # the very path that the gate judged
         if view.content is None:
             raise await to_thread.run_sync(missing, view.path)
         data, text = view.content.data, view.content.text
@@ -55,10 +57,17 @@ class ReadFile(Tool, frozen=True):
         return await offload(len(data), self._read, call, view, text)
 
     def _read(self, call: Call, view: View, text: str) -> Outcome:
-        lines, first = split(to_lf(text)), max(self.offset, 1)
+        notebook = Notebook.of(view.path, text)
+        lines, first = split(to_lf(notebook.as_text() if notebook else text)), max(self.offset, 1)
         rows = self._page(lines, first, call.limit_chars) if lines else []
         last = first + len(rows) - 1
-        seen = call.host.seen.note_page(view.real, text, range(first - 1, last))
+        page = range(first - 1, last)
+        if notebook:  # Its lines are not the file's, so only a reading of all of it shows what has changed.
+            page = range(len(text) if len(rows) == len(lines) else 0)
+            rows.append(GUIDE)
+        seen = call.host.seen.note_page(view.real, text, page)
+        if any(name not in view.path.parts and not name.startswith((".", "~")) for name in Path(self.path).parts):
+            rows.append(f"[Its path on disk is spelled {shown(call.host.cwd, view.path)!a}.]")
         if not lines:
             rows.append("[The file is empty.]")
         elif last < len(lines):
@@ -71,7 +80,7 @@ class ReadFile(Tool, frozen=True):
         if first > len(lines):
             raise HermesError(f"offset is {first}, but the file has only {len(lines)} lines.")
         rows: list[str] = []
-        room = limit_chars - 400
+        room = limit_chars - 600
         # One line asked for alone may be as long as the result.
         longest = room if self.limit == 1 else min(_MAX_LINE_CHARS, room)
         for number, whole in enumerate(lines[first - 1 : first - 1 + self.limit], first):
@@ -87,7 +96,9 @@ class ReadFile(Tool, frozen=True):
 
 def missing(path: Path) -> HermesError:
     try:
-        similar = difflib.get_close_matches(path.name, os.listdir(path.parent)[:5000], n=3)
+        names = os.listdir(path.parent)[:5000]
+        similar = [name for name in names if name.casefold() == path.name.casefold()]
+        similar = similar or difflib.get_close_matches(path.name, names, n=3)
     except OSError:
         similar = []
     hint = f"Beside it are: {scrub(', '.join(similar))}." if similar else "Look for it with search_files."

@@ -1,21 +1,19 @@
 """The tools by name: their schemas, and the reading of a call's arguments."""
 
-import difflib
 import inspect
 import re
 from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from hermesd.core.entries import CallView, ToolCall
-from hermesd.core.errors import InvalidInput, NotFound
-from hermesd.core.text import one_line, parse_json
+from hermesd.core.errors import NotFound
+from hermesd.core.text import one_line
 from hermesd.policy.gate import Effect, Reads
 from hermesd.providers.exchange import Json, ToolSpec
-from hermesd.tools import scripting, web
+from hermesd.tools import arguments, scripting, unknown_arguments, web
 from hermesd.tools.code import LanguageServerTool
 from hermesd.tools.conversing import Clarify, TodoTool
 from hermesd.tools.delegating import DelegateTask
@@ -52,12 +50,14 @@ class ToolSearch(Tool, frozen=True):
             return sum(3 * (word in spec.name.lower()) + (word in spec.description.lower()) for word in words)
 
         specs = await call.host.unlisted_tools()
-        found = sorted(filter(score, specs), key=score, reverse=True)[:_MAX_FOUND]
+        ranked = sorted(filter(score, specs), key=score, reverse=True)
+        found, rest = ranked[:_MAX_FOUND], ranked[_MAX_FOUND:]
         if not found:
             return Outcome(
                 f"Nothing matches. The further tools are: {one_line(', '.join(s.name for s in specs), 4000)}."
             )
-        return Outcome("\n".join(msgspec.json.encode(spec).decode() for spec in found))
+        more = f"\n[These fit less well: {one_line(', '.join(s.name for s in rest), 500)}]" if rest else ""
+        return Outcome("\n".join(msgspec.json.encode(spec).decode() for spec in found) + more)
 
 
 _TOOL_CALL = ToolSpec(
@@ -69,6 +69,7 @@ _TOOL_CALL = ToolSpec(
         "required": ["name", "arguments"],
     },
 )
+_TOOL_CALL_SCHEMA: Json = {"properties": {"name": {}, "arguments": {}}}
 
 
 class Registry:
@@ -78,14 +79,27 @@ class Registry:
         self.listed = (*(x.spec for x in self.listings.values() if x.listed), _TOOL_CALL)
         self.unlisted = tuple(x.spec for x in self.listings.values() if not x.listed)
 
-    def parse(self, call: ToolCall) -> Tool:
-        name, arguments = call.name, _object(call.arguments)
+    def parse(self, call: ToolCall, cwd: Path) -> tuple[Tool, tuple[str, ...]]:
+        """The tool with its arguments, and the names of the arguments that it goes ahead without."""
+        name, given = call.name, arguments.as_object(call.arguments)
+        unknown: Json = {}
         if name == _TOOL_CALL.name:
-            name, arguments = str(arguments.get("name")), _object(arguments.get("arguments") or {})
+            outer, unknown = arguments.fit(given, _TOOL_CALL_SCHEMA)
+            name, given = str(outer.get("name")), arguments.as_object(outer.get("arguments") or {})
+            if not given:  # They stand beside the name.
+                given, unknown = unknown, {}
         if name not in self.listings:
             names = ", ".join(spec.name for spec in self.listed)
             raise NotFound(f"There is no tool {name[:80]!r}. The tools are: {names}.")
-        return self.listings[name].build(arguments)
+        listing, own = self.listings[name], ["name", "arguments"]
+        if listing.schema is not None:
+            given, others = arguments.fit(given, listing.schema)
+            own, unknown = list(listing.schema.get("properties", ())), unknown | others
+            unknown_arguments.refuse_misspelt(name, others, [x for x in own if x not in given])
+        tool = listing.build(given)
+        if unknown and not (tool.lenient or tool.view(cwd).kind in ("read", "search", "fetch")):
+            unknown_arguments.refuse_meaningful(name if listing.schema else call.name, unknown, own)
+        return tool, tuple(unknown)
 
 
 @cache
@@ -106,57 +120,24 @@ def builtin() -> tuple[Listing, ...]:
 
 
 def listing_of(tool: type[Tool], toolset: str) -> Listing:
-    (schema,), definitions = msgspec.json.schema_components([tool], ref_template="{name}")
-    parameters = _plain(schema, definitions)
+    parameters = _plain(schema := arguments.schema_of(tool))
     parameters.pop("description", None)
     # Prose is joined into one line; the lines of an example stay apart.
     description = re.sub(r"\n(?![*@+ -])", " ", inspect.cleandoc(tool.__doc__ or ""))
-    return Listing(
-        ToolSpec(tool.name, description, parameters), partial(_build, tool, parameters), tool.listed, toolset
-    )
+    spec = ToolSpec(tool.name, description, parameters)
+    return Listing(spec, partial(arguments.build, tool), tool.listed, toolset, schema)
 
 
-def _plain(schema: Json, definitions: Json) -> Json:
-    """Without references and unions, which some providers refuse."""
-    if "$ref" in schema:
-        return _plain(definitions[schema["$ref"]], definitions)
+def _plain(schema: Json) -> Json:
+    """Without unions, which some providers refuse."""
     plain = {key: value for key, value in schema.items() if key not in _UNSAID and value != []}
     if choices := plain.pop("anyOf", None):
         choices = sorted((c for c in choices if c.get("type") != "null"), key=lambda c: c.get("type") != "string")
-        return _plain(choices[0], definitions) | plain
+        return _plain(choices[0]) | plain
     if "enum" in plain:
         plain["type"] = "string"
     if "items" in plain:
-        plain["items"] = _plain(plain["items"], definitions)
+        plain["items"] = _plain(plain["items"])
     if "properties" in plain:
-        plain["properties"] = {name: _plain(item, definitions) for name, item in plain["properties"].items()}
+        plain["properties"] = {name: _plain(item) for name, item in plain["properties"].items()}
     return plain
-
-
-def _object(value: Any) -> Json:
-    try:
-        parsed = parse_json(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise InvalidInput(
-            f"The arguments are not valid JSON ({error}), so nothing ran. Send the call again."
-        ) from None
-    if not isinstance(parsed, dict):
-        raise InvalidInput("The arguments must be a JSON object.")
-    return parsed
-
-
-def _build(tool: type[Tool], schema: Json, arguments: Json) -> Tool:
-    """Forgives what cannot change the meaning: nulls, numbers and lists sent as text, and extra arguments."""
-    properties, given = schema.get("properties", {}), {}
-    try:
-        for name, value in arguments.items():
-            if name not in properties:
-                if (meant := difflib.get_close_matches(name.lower(), properties, n=1, cutoff=0.7)) and value:
-                    raise ValueError(f"there is no argument `{name}`; did you mean `{meant[0]}`?")
-            elif value is not None:
-                given[name] = (
-                    parse_json(value) if isinstance(value, str) and properties[name].get("type") == "array" else value
-                )
-        return msgspec.convert(given, tool, strict=False)
-    except (ValueError, msgspec.ValidationError) as error:
-        raise InvalidInput(f"Bad arguments for {tool.name}: {error}. It takes: {', '.join(properties)}.") from None

@@ -69,6 +69,8 @@ class MemoryTool(Tool, frozen=True):
             return None, "That is known already."
         near = [text for text in others if _alike(text, new.text)][:3]
         hint = "".join(f"\nIf it overtakes this entry, remove that: {one_line(text, 300)}" for text in near)
+        if old is None and self.old_text.strip():
+            hint += "\nold_text was ignored, since only replace and remove use it."
         where = "this project" if path == places.memory_path(author.home, author.project) else "every project"
         return author.memory(path, old, new), f"Saved for {where}.{hint}"
 

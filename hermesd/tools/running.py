@@ -4,11 +4,14 @@ import re
 import time
 from collections.abc import Callable
 
+from anyio import to_thread
+
 from hermesd.core.events import OutputStreamed
 from hermesd.execution.backend import Backend, Site
 from hermesd.execution.jobs import MAX_RUNNING
 from hermesd.execution.process import Process
 from hermesd.tools.tool import Call, Host
+from hermesd.workspace.content import Content
 
 MAX_TIMEOUT_S = 3600
 _LIVE_INTERVAL_S = 0.1
@@ -55,9 +58,17 @@ async def keep_leftovers(host: Host, process: Process) -> str:
     return f" What it left running was ended, since {MAX_RUNNING} processes are running already."
 
 
-def report(call: Call, process: Process, state: str, backend: Backend | None = None) -> str:
-    output = process.take_output(call.limit_chars // 2).removesuffix("\n")
+def _decode(data: bytes) -> tuple[str | None, str]:
+    content = Content.decode(data)
+    return content.text, content.encoding
+
+
+async def report(call: Call, process: Process, state: str, backend: Backend | None = None) -> str:
+    output, encoding = await to_thread.run_sync(process.take_output(call.limit_chars // 2).read, _decode)
+    output = output.removesuffix("\n")
     text = f"{output}\n[{state}]" if output else f"[{state}]"
+    if encoding != "utf-8":
+        text += f"\n[The output was not UTF-8, and was read as {encoding}.]"
     if backend and backend.note and (not backend.noted or (process.sandboxed and _HIT_A_WALL.search(output))):
         backend.noted = True
         return f"{text}\n[{backend.note}]"

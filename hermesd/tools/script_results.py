@@ -1,11 +1,15 @@
 """A call's result as a script gets it: data, under the keys that skills written for Hermes Agent look for."""
 
 import re
+from pathlib import Path
 
 from hermesd.core.entries import CallEnded
 from hermesd.core.errors import HermesError
 from hermesd.providers.exchange import Json
-from hermesd.tools.tool import Host, resolve
+from hermesd.tools.arguments import build, fit, schema_of
+from hermesd.tools.reading import ReadFile
+from hermesd.tools.searching import SearchFiles
+from hermesd.tools.tool import Host
 from hermesd.workspace.lines import split
 
 _RESULT_CHARS = 400_000
@@ -31,22 +35,24 @@ async def shaped(host: Host, name: str, arguments: Json, ended: CallEnded) -> Js
             result |= {"session_id": job[0]} if (job := re.search(r"proc-\d+", state[2])) else {}
     elif name == "read_file" and ended.ok and not ended.images:
         try:
-            result |= await _file(host, arguments)
-        except (HermesError, ValueError) as error:
+            result |= await _file(host, arguments, ended)
+        except HermesError as error:
             return failure(str(error))
     elif name == "search_files" and ended.ok:
-        result |= _found(ended.text, arguments.get("target") == "files")
+        result |= _found(ended.text, fit(arguments, schema_of(SearchFiles))[0].get("target") == "files")
     return result
 
 
-async def _file(host: Host, arguments: Json) -> Json:
+async def _file(host: Host, arguments: Json, ended: CallEnded) -> Json:
     """The exact text, with no line cut short, since a script may write it back."""
-    view = await host.files.open(resolve(host.cwd, arguments["path"]))
+    known, _ = fit(arguments, schema_of(ReadFile))
+    read = build(ReadFile, known)
+    view = await host.files.open(Path(ended.view.locations[0].path))
     if view.content is None or view.content.text is None:
         raise HermesError("The file changed while it was being read.")
     lines = split(view.content.text)
-    first, limit = max(int(float(arguments.get("offset") or 1)), 1) - 1, arguments.get("limit")
-    content = "".join(lines[first : first + int(float(limit)) if limit else None])
+    first = max(read.offset, 1) - 1
+    content = "".join(lines[first : first + read.limit if "limit" in known else None])
     return {"output": content, "content": content, "total_lines": len(lines)}
 
 

@@ -19,7 +19,7 @@ from hermesd.execution.process import Process
 from hermesd.policy.danger import danger_in_python
 from hermesd.policy.gate import Acts, Effect
 from hermesd.providers.exchange import Json
-from hermesd.tools import script_results
+from hermesd.tools import script_results, unknown_arguments
 from hermesd.tools.changes import Changes
 from hermesd.tools.running import MAX_TIMEOUT_S, backend_of, follow, report, state_of
 from hermesd.tools.tool import Call, Host, Outcome, Tool
@@ -77,7 +77,7 @@ class ExecuteCode(Tool, frozen=True):
                 exit_code = process.exit_code
                 await process.kill()
                 process.output.add(server.stray)
-                text = report(call, process, f"{server.fault or state}{server.summary}", backend)
+                text = await report(call, process, f"{server.fault or state}{server.summary}", backend)
                 outcome = Outcome("\n".join([text, *server.rejections]), exit_code == 0, exit_code=exit_code)
                 call.interrupted = outcome = await server.changes.added_to(outcome)
         return outcome
@@ -152,6 +152,8 @@ class _Server:
             await self.changes.watch()
         if not ended.ok and ended.exit_code is None and ended.text.startswith("The user rejected"):
             self.rejections = [*self.rejections, f"[{ended.view.title}: {clip(ended.text, 1000)}]"][:5]
+        if ended.ignored and (remark := unknown_arguments.remark(ended.ignored)) not in self.rejections:
+            self.rejections = [*self.rejections, remark][:10]
         return await script_results.shaped(self._host, request.name, request.arguments, ended)
 
 

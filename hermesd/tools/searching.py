@@ -3,9 +3,8 @@
 import contextlib
 import os
 import re
-import subprocess
 import tempfile
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,18 +15,18 @@ from msgspec import Meta
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import count, one_line
-from hermesd.execution.ripgrep import find_ripgrep
+from hermesd.execution import ripgrep
 from hermesd.policy.gate import Effect, Reads
-from hermesd.policy.paths import is_secret
+from hermesd.tools import names
 from hermesd.tools.reading import missing
+from hermesd.tools.search_scope import Omissions, files_under
+from hermesd.tools.search_texts import Texts
 from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
 
 _TIMEOUT_S = 30
 _MAX_LINE_CHARS = 300
 _MAX_PATTERN_CHARS = 10_000
-_MAX_NAMED = 10
-_CHUNK_BYTES = 16 * 1024  # what is handled between two turns of the event loop
-_TOKEN = re.compile(r"\*\*+/?|\{[^{}]*\}|\[[^\[\]]+\]|.", re.DOTALL)
+_BATCH_CHARS = 60_000  # of paths, for one run of ripgrep
 _LINE_NUMBER = re.compile(r"(\d+)([:-])")
 
 
@@ -43,6 +42,7 @@ class SearchFiles(Tool, frozen=True):
     limit: Annotated[int, Meta(ge=1, description="Default 50")] = 50
     offset: Annotated[int, Meta(ge=0, description="Results to skip")] = 0
     context: Annotated[int, Meta(ge=0, le=50, description="Lines around each match")] = 0
+    include_ignored: bool = False
 
     def __post_init__(self) -> None:
         if any("\0" in text or len(text) > _MAX_PATTERN_CHARS for text in (self.pattern, self.file_glob or "")):
@@ -55,20 +55,25 @@ class SearchFiles(Tool, frozen=True):
         )
 
     async def effect(self, host: Host) -> Effect:
-        return Reads((resolve(host.cwd, self.path or "."),))
+        return Reads((self._root(host.cwd),))
 
     async def run(self, call: Call) -> Outcome:
-        host, root = call.host, resolve(call.host.cwd, self.path or ".")
+        assert isinstance(call.effect, Reads)
+        host, root = call.host, call.effect.paths[0]
         if not os.path.exists(root):
             raise await to_thread.run_sync(missing, root)
         if not (root.is_dir() or root.is_file()):
             raise HermesError(f"{root} is a pipe, socket or device, and cannot be searched.")
-        page = _Page(self, host, root, call.limit_chars - 600)
+        page, left = _Page(self, host.cwd, call.limit_chars - 1000), Omissions(host.cwd)
+        remarks = []
         with anyio.move_on_after(_TIMEOUT_S) as deadline:
-            async with contextlib.aclosing(self._output(root, host.env)) as batches:
-                async for batch in batches:
-                    if not all(page.take(record) for record in batch):
-                        break
+            files = await self._files(host, root, left)
+            if self.target == "files":
+                page.take_files(files)
+            elif self.file_glob and not files:
+                remarks.append(f"[No file fits the glob {one_line(self.file_glob, 100)}.]")
+            elif await self._search(host, root, files, page, left) and not page.found:
+                remarks.append("[Notebooks were searched as read_file shows them, without metadata or long outputs.]")
         rows = page.rows
         if page.more or deadline.cancelled_caught:
             rows.append(
@@ -76,138 +81,122 @@ class SearchFiles(Tool, frozen=True):
             )
         elif not rows:
             rows.append(f"There are only {count(page.found, 'result')}." if page.found else "No matches.")
-        if page.withheld:
-            rows.append(f"[Also in files that need read_file and consent: {', '.join(page.withheld)}]")
-        if unsaved := [shown(host.cwd, path) for path in await host.files.unsaved_paths() if path.is_relative_to(root)]:
-            rows.append(f"[Their unsaved changes were not searched: {', '.join(unsaved[:_MAX_NAMED])}]")
-        return Outcome("\n".join(rows))
+        for path in await host.files.unsaved_paths():
+            if path.is_relative_to(root):
+                left.add("Their unsaved changes were not searched", str(path))
+        return Outcome("\n".join([*rows, *remarks, *left.notes()]))
 
-    def _options(self) -> list[str]:
-        # Sorted, so that pages of results follow one another.
-        options = ["--no-config", "--no-require-git", "--no-messages", "--hidden", "--glob=!.git", "--sort=path"]
-        # Unlike --glob, a type never overrides ignore files. It matches names only, so it is just a short cut.
-        if self.file_glob and re.fullmatch(r"\*\.\w+", self.file_glob):
-            options += [f"--type-add=wanted:{self.file_glob}", "--type=wanted"]
-        if self.target == "files":
-            return [*options, "--files", "--null"]
-        options += ["--null", "--with-filename", "--line-number", "--no-heading", "--no-context-separator", "--crlf"]
-        options += [f"--max-columns={_MAX_LINE_CHARS}", "--max-columns-preview", f"--context={self.context}"]
+    @property
+    def _globs(self) -> list[str]:
+        globs = [self.file_glob] if self.file_glob else []
+        if self.target == "files" and self.pattern:
+            globs.append(self.pattern if re.search(r"[*?\[{/!]", self.pattern) else f"*{self.pattern}*")
+        return globs
+
+    def _root(self, cwd: Path) -> Path:
+        """The path, or the folder below it that a glob starts with, which then counts as asked for."""
+        root = resolve(cwd, self.path or ".")
+        for name in next(iter(self._globs), "").removeprefix(f"{root}/").removeprefix("./").split("/")[:-1]:
+            inner = names.on_disk(root / name)
+            if name in ("", "..") or not os.path.isdir(inner):
+                break
+            root = inner
+        return root
+
+    async def _files(self, host: Host, root: Path, left: Omissions) -> list[str]:
+        matchers = [names.matcher(glob, [host.cwd, resolve(host.cwd, self.path or ".")]) for glob in self._globs]
+
+        def wanted(file: str) -> bool:
+            return all(matches(file) for matches in matchers)
+
+        if root.is_file():
+            return [str(root)] * wanted(str(root))
+        return await files_under(root, host.cwd, host.env, wanted, left, ignored=self.include_ignored)
+
+    async def _search(self, host: Host, root: Path, files: list[str], page: "_Page", left: Omissions) -> bool:
+        """Fills the page, and says whether any of the files was a notebook."""
         multiline = "\\n" in self.pattern or "\n" in self.pattern
-        return [*options, f"--regexp={self.pattern}", *(["--multiline"] if multiline else [])]
+        pattern = [f"--regexp={self.pattern}", "--text", "--crlf", *["--multiline"] * multiline]
+        # With one thread, the results keep the order of the files, so that pages follow one another.
+        options = ["--threads=1", "--with-filename", "--line-number", "--no-heading", "--no-context-separator"]
+        options += [f"--max-columns={_MAX_LINE_CHARS}", "--max-columns-preview", f"--context={self.context}"]
+        with tempfile.TemporaryDirectory() as scratch:
+            texts = Texts(host, root, scratch, left)
+            for batch in _batches(files):
+                paths, binaries = await texts.prepare(batch)
+                if binaries:
+                    for file in sorted(await ripgrep.paths([*pattern, "-l", "--", *binaries], host.env, [])):
+                        left.add("Binary files that match; look into them with a command", file)
+                if paths:
+                    await page.take_lines([*pattern, *options], paths, host.env)
+                if page.more:
+                    break
+        return texts.has_notebooks
 
-    async def _output(self, root: Path, env: Mapping[str, str]) -> AsyncGenerator[list[str], None]:
-        """Batches of ripgrep's records: a path, and for content a NUL and a numbered line."""
-        command, end = (
-            [find_ripgrep(env), *self._options(), "--", str(root)],
-            b"\0" if self.target == "files" else b"\n",
-        )
-        with tempfile.TemporaryFile() as errors:
-            async with await anyio.open_process(command, stdin=subprocess.DEVNULL, stderr=errors, env=env) as rg:
-                assert rg.stdout
-                rest = b""
-                try:
-                    while True:
-                        *records, rest = (rest + await rg.stdout.receive(_CHUNK_BYTES)).split(end)
-                        yield [record.decode(errors="replace") for record in records]
-                        await anyio.lowlevel.checkpoint()
-                except anyio.EndOfStream:
-                    await rg.wait()
-                finally:
-                    if rg.returncode is None:
-                        with contextlib.suppress(ProcessLookupError):
-                            rg.kill()
-            errors.seek(0)
-            if rg.returncode == 2 and (problem := errors.read(1000).decode(errors="replace").strip()):
-                raise HermesError(
-                    f"The search failed: {problem}\nEscape any of ()[]{{}}.*+?|^$\\ that is meant as text."
-                )
+
+def _batches(files: Sequence[str]) -> Iterator[Sequence[str]]:
+    start = size = 0
+    for stop, file in enumerate(files, 1):
+        if (size := size + len(file)) > _BATCH_CHARS or stop == len(files):
+            yield files[start:stop]
+            start, size = stop, 0
 
 
 class _Page:
-    """Picks one page of results out of ripgrep's records."""
+    """Picks one page out of a search's results."""
 
-    def __init__(self, search: SearchFiles, host: Host, root: Path, room_chars: int) -> None:
+    def __init__(self, search: SearchFiles, cwd: Path, room_chars: int) -> None:
         self.rows: list[str] = []
-        self.withheld: list[str] = []
         self.found = 0
         self.more = False
-        self._search, self._host, self._root, self._room_chars = search, host, root, room_chars
-        self._bases = [f"{base}/".replace("//", "/") for base in (host.cwd, root)]
-        globs = [search.file_glob] if search.file_glob else []
-        if search.target == "files" and search.pattern:
-            globs.append(search.pattern if re.search(r"[*?\[{/!]", search.pattern) else f"*{search.pattern}*")
-        self._wanted = [_matcher(glob) for glob in globs]
-        self._file, self._is_wanted = "", False
+        self._search, self._prefix, self._room_chars = search, f"{cwd}/".replace("//", "/"), max(room_chars, 200)
+        self._file = ""
         self._last_match: int | None = None  # the line of this file's last match on the page
         self._leading: list[str] = []  # context that belongs to a match still to come
 
-    def take(self, record: str) -> bool:
+    def take_files(self, files: Sequence[str]) -> None:
+        self.found = min(self._search.offset, len(files))
+        for file in files[self.found : self.found + self._search.limit + 1]:
+            if not self._take_result([file.removeprefix(self._prefix)]):
+                break
+
+    async def take_lines(self, options: list[str], files: Mapping[str, str], env: Mapping[str, str]) -> None:
+        """Runs ripgrep on the keys of `files`, and shows each under its value."""
+        begun = b""
+        async with contextlib.aclosing(ripgrep.records([*options, "--", *files], env, b"\n")) as batches:
+            async for batch in batches:
+                for record in batch:
+                    path, separator, line = (begun + record).partition(b"\0")
+                    begun = b"" if separator else path + b"\n"  # A name may hold a line break.
+                    if separator and not self._take_line(files[os.fsdecode(path)], line.decode(errors="replace")):
+                        return
+
+    def _take_line(self, file: str, line: str) -> bool:
         """False once the page is full."""
-        search, (file, _, line) = self._search, record.partition("\0")
-        numbered = _LINE_NUMBER.match(line)
-        if search.target == "content" and not numbered:
-            return True  # A remark about a binary file.
+        numbered, context = _LINE_NUMBER.match(line), self._search.context
+        assert numbered
         if file != self._file:
-            self._file, self._is_wanted, self._last_match, self._leading = file, self._admits(file), None, []
-        if not self._is_wanted:
-            return True
-        row = file.removeprefix(self._bases[0]) + (numbered[2] + line.rstrip("\r") if numbered else "")
-        if numbered and numbered[2] == "-":
-            if self._last_match is not None and int(numbered[1]) <= self._last_match + search.context:
-                self._add([row])
-            else:
-                self._leading = [*self._leading, row][-search.context :]
-            return True
-        if self.found >= search.offset + search.limit or self._room_chars < 0:
+            self._file, self._last_match, self._leading = file, None, []
+        row = file.removeprefix(self._prefix) + numbered[2] + line.rstrip("\r")
+        if numbered[2] == ":":
+            rows, self._leading = [*self._leading, row], []
+            self._last_match = int(numbered[1]) if self.found >= self._search.offset else None
+            return self._take_result(rows)
+        if self._last_match is not None and int(numbered[1]) <= self._last_match + context:
+            self._add([row])
+        else:
+            self._leading = [*self._leading, row][-context:]
+        return True
+
+    def _take_result(self, rows: list[str]) -> bool:
+        if self.found >= self._search.offset + self._search.limit or self._room_chars < 0:
             self.more = True
             return False
         self.found += 1
-        if self.found > search.offset:
-            self._add([*self._leading, row])
-            self._last_match = int(numbered[1]) if numbered else None
-        self._leading = []
+        if self.found > self._search.offset:
+            self._add(rows)
         return True
 
     def _add(self, rows: list[str]) -> None:
         self.rows += rows
         self._room_chars -= sum(len(row) + 1 for row in rows)
-
-    def _admits(self, file: str) -> bool:
-        names = [file, *(file.removeprefix(base) for base in self._bases)]
-        if not all(matches(names) for matches in self._wanted):
-            return False
-        if self._search.target == "content" and _is_private(Path(file), self._root, self._host):
-            self.withheld = [*self.withheld, names[1]][:_MAX_NAMED]
-            return False
-        return True
-
-
-def _is_private(path: Path, root: Path, host: Host) -> bool:
-    state = host.territory.state
-    return (is_secret(path) and not is_secret(root)) or (path.is_relative_to(state) and not root.is_relative_to(state))
-
-
-def _matcher(glob: str) -> Callable[[list[str]], bool]:
-    """Tests a file by its several names. As in ignore files, a glob without a slash matches a name at any depth."""
-    body = glob.removeprefix("!").removeprefix("./")
-
-    def translate(match: re.Match[str]) -> str:
-        token = match[0]
-        if token.startswith("**"):
-            return "(?:.*/)?" if token.endswith("/") else ".*"
-        if token.startswith("{") and len(token) > 1:
-            return f"(?:{'|'.join(_TOKEN.sub(translate, choice) for choice in token[1:-1].split(','))})"
-        if token.startswith("[") and len(token) > 1:
-            return token.replace("[!", "[^")
-        return {"*": "[^/]*", "?": "[^/]"}.get(token, re.escape(token))
-
-    try:
-        pattern = re.compile(_TOKEN.sub(translate, body + "**" * body.endswith("/")), re.DOTALL)
-    except re.error as error:
-        raise HermesError(f"{glob!r} is not a valid glob: {error}.") from None
-
-    def matches(names: list[str]) -> bool:
-        tried = names if body.startswith("/") else names[1:] if "/" in body else [names[0].rpartition("/")[2]]
-        return any(map(pattern.fullmatch, tried)) != glob.startswith("!")
-
-    return matches

@@ -89,6 +89,8 @@ class SkillManage(Tool, frozen=True, rename={"skill": "name"}):
         needs |= {"write_file": ["file_path", "file_content"], "remove_file": ["file_path"]}
         if missing := [name for name in needs.get(self.action, []) if getattr(self, name) is None]:
             raise InvalidInput(f"{self.action} needs {' and '.join(missing)}.")
+        if self.action in ("create", "edit", "delete") and self.file_path not in (None, "", skills.FILE):
+            raise InvalidInput(f"{self.action} is for a skill itself. For file_path, use write_file or remove_file.")
 
     def view(self, cwd: Path) -> CallView:
         verb = self.action.partition("_")[0].capitalize()

@@ -77,7 +77,9 @@ class Terminal(Tool, frozen=True):
                     state += await keep_leftovers(host, process)
                 else:
                     await process.kill()
-                text = report(call, process, state, backend) + _guard_note(call.effect) + await _unsaved_note(host)
+                text = (
+                    await report(call, process, state, backend) + _guard_note(call.effect) + await _unsaved_note(host)
+                )
                 outcome = Outcome(text, exit_code == 0, exit_code=exit_code)
                 call.interrupted = outcome = await changes.added_to(outcome)
         return outcome
@@ -97,7 +99,7 @@ class Terminal(Tool, frozen=True):
         started = f"Started in the background, with session_id {jobs.add(process)}."
         call.interrupted = Outcome(f"[{started}]")
         await follow(call, process, _START_WAIT_S)
-        text = report(call, process, f"{started} {state_of(process)}", backend) + _guard_note(effect)
+        text = await report(call, process, f"{started} {state_of(process)}", backend) + _guard_note(effect)
         return Outcome(text, not process.exited or process.exit_code == 0, exit_code=process.exit_code)
 
 
@@ -146,11 +148,11 @@ class ProcessTool(Tool, frozen=True):
                 await follow(call, process, min(self.timeout, MAX_TIMEOUT_S))
             case "kill" if process.alive:
                 await process.kill()
-                return Outcome(report(call, process, "Ended."))
+                return Outcome(await report(call, process, "Ended."))
             case "write":
                 await process.write(self.data)
                 await process.wait(_START_WAIT_S)
-        return Outcome(report(call, process, _state(process)))
+        return Outcome(await report(call, process, _state(process)))
 
 
 def _guard_note(effect: Runs) -> str:

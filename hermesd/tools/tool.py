@@ -27,6 +27,7 @@ from hermesd.providers.targets import Lineup
 from hermesd.store.database import Database
 from hermesd.store.grants import Grant
 from hermesd.store.learned import Lesson
+from hermesd.tools import names
 from hermesd.workspace.files import Files
 from hermesd.workspace.landing import Lander
 from hermesd.workspace.proposal import Change, Proposal
@@ -147,6 +148,8 @@ class Tool(Struct, frozen=True):
     name: ClassVar[str]
     listed: ClassVar[bool] = True  # False leaves it to be found with tool_search
     alone: ClassVar[bool] = False  # True keeps its place in a batch, whatever its effect
+    # True runs it without any argument that it does not know, as a call that is shown as a read or a search does.
+    lenient: ClassVar[bool] = False
 
     def view(self, cwd: Path) -> CallView:
         raise NotImplementedError
@@ -166,12 +169,14 @@ class Listing(Struct, frozen=True):
     build: Callable[[Json], Tool]  # from a call's arguments; raises InvalidInput
     listed: bool
     toolset: str
+    schema: Json | None = None  # what the arguments are fitted to first; with none, `build` gets them as they came
 
 
 def resolve(cwd: Path, path: str) -> Path:
+    """The file that a model means by a path. The gate and the tool both get it from here."""
     if not path.strip() or "\0" in path or len(path) > 4096:
         raise InvalidInput(f"{path[:80]!r} is not a usable path.")
-    joined = cwd / os.path.expanduser(path)
+    joined = names.on_disk(cwd / os.path.expanduser(path))
     # After a link, `..` is the parent of where the link leads.
     return Path(os.path.realpath(joined)) if ".." in joined.parts else joined
 

@@ -1,4 +1,4 @@
-"""Refuses edits that no user could want: code swapped for a placeholder, or a read's display pasted back."""
+"""Refuses edits that no user could want: placeholders for code, a read's display pasted back, or joined lines."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,14 @@ from itertools import pairwise
 
 from hermesd.core.errors import HermesError
 from hermesd.workspace.diffing import Splice, compare
-from hermesd.workspace.lines import to_lf
+from hermesd.workspace.lines import split, to_lf
 
 CUT_LINE = "[… this line is cut here:"
 UNSAVED = "[This has changes that are not saved to disk.]"
+ESCAPED = "The text has a backslash and an n (\\n) where a line break seems meant."
 
 _MIN_LOST_LINES = 3
+_ESCAPE_OR_STRING = re.compile(r"""\\.|"(?:\\.|[^"\\])*+"|(?<!\w)[bfr]?'(?:\\.|[^'\\])*+'|`[^`]*`""")
 _PAGE_END = re.compile(r"\[Lines \d+-\d+ of \d+\. Continue with offset=\d+\.\]")
 _COMMENT = re.compile(r"\s*(?:pass\s+|\.\.\.\s*|\{\s*)?(?:#|//|/\*|\*|--|<!--|;|%|\"\"\"|\(\*|\.\.\.|…|[\[(])")
 _THINGS = (
@@ -35,15 +37,18 @@ _UNMISTAKABLE = re.compile(rf"{_ELLIPSIS}|\b(?:rest|remainder) of\b|\bbrevity\b"
 _NUMBERED = re.compile(r" *(\d{1,9})(?:\t|\||→)")
 
 
-def check(old: str, new: str, *, whole: bool) -> None:
-    """`whole` says that the model wrote out the entire file, rather than quoting what it replaces."""
+def check(old: str, new: str, *, whole: bool) -> list[str]:
+    """Raises for an edit that is surely a slip, and returns remarks for the model on one that may be.
+
+    `whole` says that the model wrote out the entire file, rather than quoting what it replaces.
+    """
     if CUT_LINE in new and CUT_LINE not in old:
         raise HermesError("The text holds the marker of a line that read_file cut short. Use patch around that line.")
     last = new[-200:].strip().rpartition("\n")[2]
     if whole and (last == UNSAVED or _PAGE_END.fullmatch(last)) and last not in old:
         raise HermesError(f"{last} is a remark by read_file, not part of the file. Change part of a file with patch.")
     if not old:
-        return
+        return _check_escapes([], [Splice(0, 0, tuple(split(new)))]) if "\\n" in new else []
     before, changes = compare(to_lf(old), to_lf(new))
     if _pastes_numbers(before, changes):
         raise HermesError("The new text has the line numbers that read_file shows. Send only the file's own text.")
@@ -60,6 +65,31 @@ def check(old: str, new: str, *, whole: bool) -> None:
                     f"This would replace real code, from line {start + 1}, with the placeholder "
                     f"{placeholder.strip()[:200]!r}. Write all of the new text, or patch only the lines that change."
                 )
+    return _check_escapes(before, changes)
+
+
+def _check_escapes(before: Sequence[str], changes: Sequence[Splice]) -> list[str]:
+    """Looks for line breaks that were escaped twice, and so arrived as a backslash and an n."""
+    for start, stop, added in changes:
+        suspects = [(line, count) for line in added if (count := _bare_escapes(line))]
+        if not suspects or any(map(_bare_escapes, before[start:stop])):
+            continue
+        lost = {line.strip() for line in before[start:stop]} - {""}
+        for line, count in suspects:
+            if len(lost) > 1 and any(piece.strip() in lost for piece in line.split("\\n")):
+                raise HermesError(
+                    f"This would join lines, from line {start + 1}. {ESCAPED} Send real line breaks; or, if you do "
+                    "mean this, remove the old lines first."
+                )
+            # Whoever sent several real line breaks knows how to, and means the odd escape.
+            if len(added) <= 2 or count > 2:
+                return [f"Check line {start + 1}. {ESCAPED} It was written so; patch it if you meant a line break."]
+    return []
+
+
+def _bare_escapes(line: str) -> int:
+    """How often a line has a backslash and an n outside quotes."""
+    return _ESCAPE_OR_STRING.findall(line).count("\\n") if "\\n" in line else 0
 
 
 def _is_code(line: str) -> bool:

@@ -131,3 +131,20 @@ def test_a_failed_edit_does_not_quote_a_protected_file(hermesd, model, project):
     write(project, _env="PASSWORD=swordfish\n")
     turn(hermesd.editor(), model, replace(".env", "PASSWORD=sword_fish", "x"))
     assert "swordfish" not in model.requests[-1].text
+
+
+def test_line_breaks_that_were_escaped_twice_are_refused_or_pointed_out(hermesd, model, project):
+    path, editor = write(project, a=ROWS), hermesd.editor().new("auto")
+    for slip in (
+        replace("a", r"row 01\nrow 02", r"first\nrow 02"),
+        replace("a", "row 01\nrow 02", r"first\nrow 02"),
+        overwrite("a", ROWS.replace("\n", r"\n")),
+        patch("*** Update File: a", "-row 01", "-row 02", r"+first\nrow 02"),
+    ):
+        assert "Send real line breaks" in turn(editor, model, slip)
+        assert path.read_text() == ROWS
+    assert "Check line 2" in turn(editor, model, replace("a", "row 01", r"one\ntwo"))
+    assert "Check line 1" in turn(editor, model, overwrite("b", r"print(\"a\")\nprint(2)\n"))
+    for meant in (r'print("a\n")', r"x = f'{a}\n'", r"C:\\new"):
+        assert turn(editor, model, replace("a", "row 05\n", f"{meant}\n"), replace("a", meant, "row 05")) == "Edited a."
+        assert model.requests[-1].results[-2] == "Edited a."

@@ -1,8 +1,9 @@
 import base64
 import os
+import unicodedata
 
 from tests.support.model import call
-from tests.workspace.scenes import replace, tree, turn, write
+from tests.workspace.scenes import patch, put, replace, tree, turn, write
 
 
 def read(path, **more):
@@ -83,3 +84,20 @@ def test_a_name_that_looks_like_a_secret_is_read_as_it_is(hermesd, model, projec
     shown = turn(editor, model, read(path)).partition("\t")[2]
     turn(editor, model, call("write_file", path="a.txt", content=f"{shown}\nmore\n"))
     assert path.read_text() == text + "more\n"
+
+
+def test_a_name_that_looks_the_same_leads_to_the_file_and_through_the_gate(hermesd, model, project):
+    folder = unicodedata.normalize("NFD", "été")
+    put(project, {f"{folder}/at\u202f9": "one\n", ".env": "swordfish", "a\xa0b": "", "a\u2009b": ""})
+    (project / "my\xa0notes").symlink_to(".env")
+    editor = hermesd.editor(permit="reject").new("accept-edits")
+    assert (
+        turn(editor, model, read("été/at 9")) == "1\tone\n[Its path on disk is spelled 'e\\u0301te\\u0301/at\\u202f9'.]"
+    )
+    turn(editor, model, replace("été/at 9", "one", "1"), call("write_file", path="été/new", content="2"))
+    assert tree(project / folder) == {"at\u202f9": b"1\n", "new": b"2"}
+    turn(editor, model, patch("*** Move File: été/at 9 -> été/at 9"))
+    assert tree(project / folder) == {"at 9": b"1\n", "new": b"2"}
+    assert "Several names" in turn(editor, model, call("write_file", path="a b", content="x"))
+    assert not editor.permissions
+    assert "rejected" in turn(editor, model, read("my notes"))

@@ -35,9 +35,25 @@ def test_nothing_waits_for_a_person(run, project):
 
 
 def test_output_is_bounded_and_readable(run):
-    result = run("echo first; head -c 50000000 /dev/zero | tr '\\0' x; printf '\\n\\033[31m1%%\\r100%%\\377\\n'")
+    result = run("echo first; head -c 50000000 /dev/zero | tr '\\0' x; printf '\\n\\033[31m1%%\\r100%%\\n'")
     assert (result[:6], len(result) < 70_000, "left out" in result) == ("first\n", True, True)
-    assert result.endswith("\n100%\ufffd\n[Exit code 0.]")
+    assert result.endswith("\n100%\n[Exit code 0.]")
+
+
+def test_a_long_progress_bar_takes_no_room_from_the_lines_around_it(run):
+    bar = "for n in $(seq 2500); do printf '\\r\\033[K\\033[32mstep %d\\033[0m' $n; done; echo"
+    assert run(f"{bar}; echo warning; {bar}") == "step 2500\nwarning\nstep 2500\n[Exit code 0.]"
+
+
+def test_output_in_other_encodings_is_read(run, project):
+    line = "我们在河边看到了三只苍鹭，它们正在安静地寻找食物。\n"
+    (project / "gbk").write_bytes(line.encode("gbk"))
+    (project / "wide").write_bytes(line.encode("utf-16"))
+    (project / "long").write_bytes(line.encode("gbk") * 20_000)
+    assert run("echo héron; cat gbk").startswith(f"héron\n{line}[Exit code 0.]\n[The output was not UTF-8")
+    assert run("cat wide").startswith(line)
+    long = run("cat long")
+    assert (long.startswith(line), f"{line}[Exit code 0.]" in long, "left out" in long) == (True, True, True)
 
 
 def test_a_deadline_ends_the_whole_tree(run, project):

@@ -48,7 +48,7 @@ def test_new_code_beside_the_placeholder_does_not_hide_the_loss():
     ],
 )
 def test_honest_rewrites_pass(new):
-    assert guards.check(CODE, new, whole=True) is None
+    assert guards.check(CODE, new, whole=True) == []
 
 
 @pytest.mark.parametrize("form", ["{}\t{}", "{:6}\t{}", "{}|{}", "{:4}→{}"])
@@ -59,7 +59,7 @@ def test_pasted_line_numbers_are_refused(form):
 
 
 def test_a_table_whose_first_column_counts_is_no_paste():
-    assert guards.check("1\tred\n2\tblue\n", "1\tred\n2\tgreen\n3\tblue\n", whole=True) is None
+    assert guards.check("1\tred\n2\tblue\n", "1\tred\n2\tgreen\n3\tblue\n", whole=True) == []
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from hermesd import __version__
 from hermesd.core.text import one_line
 from hermesd.execution.orphans import MARKER, kill_marked
-from hermesd.execution.output import readable
+from hermesd.execution.screen import readable
 from hermesd.tools.mcp import oauth
 from hermesd.tools.mcp.definitions import Launch
 from hermesd.tools.mcp.offers import Failure

@@ -1,0 +1,133 @@
+"""Chooses the files that a search covers, and keeps track of what it leaves out."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from hermesd.core.errors import HermesError
+from hermesd.execution import git, ripgrep
+from hermesd.tools.tool import shown
+from hermesd.workspace.git import work_tree
+
+_LISTING_TIMEOUT_S = 10
+_MAX_NAMED = 8
+_IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
+_ANY_NAME = "\x01"  # stands for a file that no rule can name, so that only a rule for all of a folder ignores it
+
+IGNORED = "Ignored, so not searched without include_ignored"
+LINKS = "Links, searched only when given as path"
+UNREADABLE = "Not readable"
+
+
+class Omissions:
+    """The paths that a search left out, by the reason, which also says how to get them."""
+
+    def __init__(self, cwd: Path) -> None:
+        self._cwd = cwd
+        self._paths: dict[str, list[str]] = {}
+
+    def add(self, reason: str, path: str) -> None:
+        self._paths.setdefault(reason, []).append(path)
+
+    def notes(self) -> Iterator[str]:
+        for reason, paths in self._paths.items():
+            # The shallowest come first, and a folder such as __pycache__ is named once.
+            firsts: dict[str, str] = {}
+            for path in sorted(paths[:10_000], key=lambda path: path.rstrip("/").count("/")):
+                firsts.setdefault(os.path.basename(path[:-1]) if path.endswith("/") else path, path)
+            names = [shown(self._cwd, Path(x)) + "/" * x.endswith("/") for x in islice(firsts.values(), _MAX_NAMED)]
+            more = f" and {len(paths) - len(names):,} more" if len(paths) > len(names) else ""
+            yield f"[{reason}: {', '.join(names)}{more}]"
+
+
+async def files_under(
+    root: Path, cwd: Path, env: Mapping[str, str], wanted: Callable[[str], bool], left: Omissions, *, ignored: bool
+) -> list[str]:
+    """The wanted files in a folder, in a fixed order. `ignored` includes those that ignore files name."""
+    top = work_tree(real := Path(os.path.realpath(root)))
+    options = ["--files", "--hidden", "--glob=!.git", "--sort=path"]
+    # In a repository, ripgrep then stops at its top when it looks for ignore files, as git does.
+    options += [] if top else ["--no-require-git"]
+    if not ignored and await to_thread.run_sync(_is_ignored, real, top, root != cwd):
+        ignored = root != cwd  # It was asked for. The working directory keeps its own rules.
+        options.append("--no-ignore-parent")
+    files: list[str] = []
+    with anyio.move_on_after(_LISTING_TIMEOUT_S) as deadline:
+        await ripgrep.paths([*options, *["--no-ignore"] * ignored, "--", str(root)], env, files)
+
+    def completed() -> list[str]:
+        if deadline.cancelled_caught:
+            left.add("Too large to list, so give a narrower path. The listing stopped at", (files or [str(root)])[-1])
+            return list(filter(wanted, files))
+        every = list(dict.fromkeys([*files, *(_tracked(root, real, env) if top and not ignored else ())]))
+        _note_the_rest(str(root), every, wanted, left)
+        return list(filter(wanted, every))
+
+    return await to_thread.run_sync(completed, abandon_on_cancel=True)
+
+
+def _is_ignored(folder: Path, top: Path | None, own_rules: bool) -> bool:
+    """Whether ignore files hide a folder, or all that is in it."""
+    places = [up for up in (*[folder] * own_rules, *folder.parents) if top is None or up.is_relative_to(top)]
+    for path in (place / name for place in places for name in _IGNORE_FILES):
+        if os.path.isfile(path):
+            from pathspec import GitIgnoreSpec
+
+            try:
+                with path.open(encoding="utf-8-sig", errors="replace") as file:
+                    rules = GitIgnoreSpec.from_lines(file.read(100_000).splitlines())
+            except (OSError, ValueError):
+                continue
+            if rules.match_file((folder / _ANY_NAME).relative_to(path.parent)):
+                return True
+    return False
+
+
+def _tracked(root: Path, real: Path, env: Mapping[str, str]) -> list[str]:
+    """The files that git tracks although a rule ignores them. None is reached through a link."""
+    try:
+        listing = git.run(real, env, "ls-files", "-z", "-ci", "--exclude-standard", "--recurse-submodules", timeout_s=5)
+    except HermesError:
+        return []  # They are then named among the ignored files.
+    names = [name for name in os.fsdecode(listing).split("\0") if ".git" not in name.lower().split("/")]
+    sound = (name for name in names if os.path.realpath(path := real / name) == str(path) and os.path.isfile(path))
+    return [str(root / name) for name in sound if (real / name).is_relative_to(real)]
+
+
+def _note_the_rest(root: str, files: Sequence[str], wanted: Callable[[str], bool], left: Omissions) -> None:
+    """Notes whatever lies beside the files, and is not among them."""
+    folders = {root: None}
+    for folder in dict.fromkeys(map(os.path.dirname, files)):
+        while folder not in folders:
+            folders[folder], folder = None, os.path.dirname(folder)
+    covered = {*files, *folders}
+    for folder in folders:
+        try:
+            with os.scandir(folder) as listing:
+                rest = [entry for entry in listing if entry.path not in covered and entry.name != ".git"]
+        except OSError:
+            left.add(UNREADABLE, f"{folder}/")
+            continue
+        for entry in sorted(rest, key=lambda entry: entry.name):
+            if os.path.isdir(entry):
+                if reason := LINKS if entry.is_symlink() else _why_unlisted(entry.path):
+                    left.add(reason, f"{entry.path}/")
+            elif os.path.isfile(entry) and wanted(entry.path):
+                left.add(LINKS if entry.is_symlink() else IGNORED, entry.path)
+
+
+def _why_unlisted(folder: str) -> str | None:
+    """None for a folder that holds no file."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return UNREADABLE
+    for number, (place, folders, names) in enumerate(os.walk(folder)):
+        folders[:] = [name for name in folders if name != ".git"]
+        if links := [name for name in (*folders, *names) if os.path.islink(os.path.join(place, name))]:
+            return IGNORED if len(links) < len(names) or len(links) < len(folders) else LINKS
+        if set(names) - {".git"} or number > 100:
+            return IGNORED
+    return None
