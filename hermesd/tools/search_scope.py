@@ -15,6 +15,7 @@ from hermesd.workspace.git import work_tree
 
 _LISTING_TIMEOUT_S = 10
 _MAX_NAMED = 8
+_MAX_WALKED_FOLDERS = 100
 _IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 _ANY_NAME = "\x01"  # stands for a file that no rule can name, so that only a rule for all of a folder ignores it
 
@@ -121,13 +122,15 @@ def _note_the_rest(root: str, files: Sequence[str], wanted: Callable[[str], bool
 
 
 def _why_unlisted(folder: str) -> str | None:
-    """None for a folder that holds no file."""
+    """None for a folder that holds no file and no link."""
     if not os.access(folder, os.R_OK | os.X_OK):
         return UNREADABLE
+    reason = None
     for number, (place, folders, names) in enumerate(os.walk(folder)):
         folders[:] = [name for name in folders if name != ".git"]
-        if links := [name for name in (*folders, *names) if os.path.islink(os.path.join(place, name))]:
-            return IGNORED if len(links) < len(names) or len(links) < len(folders) else LINKS
-        if set(names) - {".git"} or number > 100:
-            return IGNORED
-    return None
+        for path in (os.path.join(place, name) for name in (*names, *folders) if name != ".git"):
+            if os.path.islink(path):
+                reason = LINKS
+            elif number > _MAX_WALKED_FOLDERS or os.path.isfile(path):
+                return IGNORED
+    return reason

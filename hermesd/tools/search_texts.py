@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from anyio import to_thread
+from anyio import from_thread, to_thread
 
 from hermesd.execution import ripgrep
 from hermesd.policy.paths import is_secret
@@ -37,7 +37,7 @@ class Texts:
             return {}, []
         scan = ["--files-with-matches", "--text", "--encoding=none", f"--regexp={_NOT_UTF8}", "--", *files]
         odd = {*await ripgrep.paths(scan, self._host.env, []), *filter(is_notebook, files)}
-        paths = {file: await to_thread.run_sync(self._copy, file, n) for n, file in enumerate(files) if file in odd}
+        paths = await to_thread.run_sync(self._copies, [file for file in files if file in odd]) if odd else {}
         texts = {path: file for file in files if (path := paths.get(file, file))}
         return texts, [file for file, path in paths.items() if path is None]
 
@@ -55,14 +55,24 @@ class Texts:
             return True
         return False
 
+    def _copies(self, files: Sequence[str]) -> dict[str, str | None]:
+        copies = {}
+        for number, file in enumerate(files):
+            from_thread.check_cancelled()
+            copies[file] = self._copy(file, number)
+        return copies
+
     def _copy(self, file: str, number: int) -> str | None:
         """The path of a copy in UTF-8. None for a binary file, and empty for one that has been left out."""
         try:
-            if os.path.getsize(file) > disk.MAX_FILE_BYTES:
-                self._left.add(_TOO_LARGE, file)
-                return ""
-            if (text := _text_of(file)) is None:
-                return None
+            with open(file, "rb", buffering=0) as stream:
+                if os.fstat(stream.fileno()).st_size > disk.MAX_FILE_BYTES:
+                    self._left.add(_TOO_LARGE, file)
+                    return ""
+                sample = stream.read(_SAMPLE_BYTES)
+                is_binary = b"\0" in sample and Content.decode(sample).text is None
+                if is_binary or (text := Content.decode(sample + stream.readall()).text) is None:
+                    return None
             if notebook := Notebook.of(file, text):
                 text, self.has_notebooks = notebook.as_text(), True
             (copy := Path(self._scratch, str(number))).write_bytes(text.encode(errors="replace"))
@@ -70,11 +80,3 @@ class Texts:
             self._left.add(UNREADABLE, file)
             return ""
         return str(copy)
-
-
-def _text_of(file: str) -> str | None:
-    with open(file, "rb") as stream:
-        sample = stream.read(_SAMPLE_BYTES)
-        if b"\0" in sample and Content.decode(sample).text is None:
-            return None
-        return Content.decode(sample + stream.read()).text
