@@ -2,7 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from anyio import to_thread
+from msgspec import structs
 
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
@@ -10,7 +14,7 @@ from hermesd.core.frontend import Option, Permission, Reply
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
 from hermesd.languages.detection import ServerSpec
-from hermesd.policy import gate
+from hermesd.policy import gate, launching
 from hermesd.policy.gate import Acts, Effect, Runs, Verdict
 from hermesd.store import grants
 from hermesd.store.grants import Grant
@@ -81,8 +85,24 @@ def remark(feedback: str) -> str:
     return f"\nThe user says: {feedback}" if feedback else ""
 
 
-async def allows_server(turn: "Turn", spec: ServerSpec) -> bool:
-    """A language server may run the project's own code, so one that was merely detected asks once per project."""
+async def allowed_servers(turn: "Turn", specs: Sequence[ServerSpec], root: Path) -> list[ServerSpec]:
+    """The language servers to start. One that was merely detected, or would run the project's code, asks first."""
+    allowed = []
+    for spec in specs:
+        if spec.detected:
+            allowed += [spec] * await _allows_server(turn, spec, "It may run this project's code.")
+            continue
+        ways = await to_thread.run_sync(launching.ways, launching.Start(spec.command, turn.env), root, root, {})
+        if ways.loads and await _allows_server(turn, spec, f"It would run code of this project's: {ways.loads}"):
+            allowed.append(spec)
+        elif ways.apart:
+            env = tuple(sorted(ways.apart.env.items() - turn.env.items()))
+            allowed.append(structs.replace(spec, command=ways.apart.command, env=env))
+    return allowed
+
+
+async def _allows_server(turn: "Turn", spec: ServerSpec, risk: str) -> bool:
+    """Asks once per project."""
     command = shlex.join(spec.command)
     yes, no = Grant("language-server", command), Grant("no-language-server", command)
 
@@ -98,7 +118,7 @@ async def allows_server(turn: "Turn", spec: ServerSpec) -> bool:
         if (known := await decided()) is not None:
             return known
         title, label = f"Check edits with {spec.name}", "Use it in this project"
-        note = f"`{command}` can find problems in an edit before you approve it. It may run this project's code."
+        note = f"`{command}` can find problems in an edit before you approve it. {risk}"
         answer = await ask_lasting(turn, title, (note,), yes=yes, no=no, label=label, outcome="In use.")
         if answer is None:
             turn.session.declined_servers.add(command)

@@ -17,7 +17,7 @@ from hermesd.core.entries import CallEnded, CallView, ToolCall
 from hermesd.core.errors import HermesError, NotFound, StorageError
 from hermesd.core.events import CallAllowed, CallStarted
 from hermesd.core.text import clip, one_line, scrub
-from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs
+from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs, touches_secret
 from hermesd.tools import unknown_arguments
 from hermesd.tools.tool import Call, Outcome, Tool
 from hermesd.workspace.matching import Mismatch
@@ -183,7 +183,8 @@ async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
     if step.ignored:
         text += f"\n{unknown_arguments.remark(step.ignored)}"
     fields = structs.asdict(structs.replace(outcome, text=text))
-    step.ended = CallEnded(call_id=step.call.id, view=step.view, ignored=step.ignored, **fields)
+    secret = touches_secret(step.call.effect)
+    step.ended = CallEnded(call_id=step.call.id, view=step.view, ignored=step.ignored, secret=secret, **fields)
     try:
         await turn.commit(step.ended)
     except StorageError:

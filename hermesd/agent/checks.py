@@ -10,6 +10,7 @@ from hermesd.agent.turn import Turn
 from hermesd.languages import problems, syntax
 from hermesd.languages.detection import ServerSpec
 from hermesd.languages.problems import Problem, Report
+from hermesd.policy.paths import leads_to_secret
 from hermesd.tools.code import unsaved_beside
 from hermesd.tools.tool import shown
 from hermesd.workspace.proposal import Proposal
@@ -59,7 +60,7 @@ async def _reports(
     for path, (old, new) in texts.items():
         # A server knows the project's version of the language, so its word stands alone.
         if syntax.can_check(path) and all(report.unknown for report in reports[path]):
-            reports[path].append(await to_thread.run_sync(syntax.check, path, old, new))
+            reports[path].append(await to_thread.run_sync(syntax.check, path, old, new, not leads_to_secret(path)))
     return reports
 
 

@@ -1,6 +1,7 @@
 """Takes a proposal through checks and approval to its landing, and tells the model exactly what landed."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import anyio
 from msgspec import Struct, structs
@@ -9,14 +10,17 @@ from hermesd.agent import approval, checks
 from hermesd.agent.approval import ALLOW, REJECT
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Location
+from hermesd.core.errors import HermesError
 from hermesd.core.events import CallAllowed
 from hermesd.core.frontend import Hunk, Option, Permission
 from hermesd.core.text import clip, count, fenced, one_line
 from hermesd.policy.gate import Edits, Verdict
+from hermesd.policy.paths import leads_to_secret
 from hermesd.tools.tool import Call, Outcome, shown
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.landing import Landed
 from hermesd.workspace.lines import split
+from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.offload import offload
 from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs, shown_diffs
 
@@ -57,7 +61,12 @@ async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> 
         notes = await checks.check(turn, proposal)
         lines.insert(0, f"The user accepted only {len(taken)} of {len(hunks)} hunks; the rest were not written.")
     turn.publish(CallAllowed(call.id))
-    landed = await turn.lander.land(proposal, turn.edited())
+    try:
+        landed = await turn.lander.land(proposal, turn.edited())
+    except Mismatch:
+        if any(map(leads_to_secret, paths)):
+            raise HermesError("Nothing was written: a file was changed in the same place meanwhile.") from None
+        raise
     with anyio.CancelScope(shield=True):
         turn.tell_servers([item.change for item in landed])
         size = proposal.size_bytes + sum(size_of(item.after.content) for item in landed) // 2
@@ -120,6 +129,7 @@ def _verdicts(turn: Turn, hunks: Sequence[Hunk], decision: _Decision) -> list[st
     lines = []
     for hunk in sorted(hunks, key=lambda hunk: hunk.id in decision.accepted)[:_MAX_LISTED_HUNKS]:
         what = f"`{one_line(hunk.old_text, 60)}` to `{one_line(hunk.new_text, 60)}`"
+        what = "a secrets file" if leads_to_secret(Path(hunk.path)) else what
         why = f". The user says: {decision.reasons[hunk.id]}" if hunk.id in decision.reasons else ""
         state = "Accepted" if hunk.id in decision.accepted else "Rejected"
         lines.append(f"- {state}: {hunk.path.removeprefix(f'{turn.cwd}/')} line {hunk.old_start}, {what}{why}")
@@ -139,10 +149,13 @@ def _outcome(turn: Turn, landed: list[Landed], remarks: list[str], feedback: str
         else:
             lines.append(f"Edited {name}.")
         if item.written != item.approved.result:
-            lines.append(f"Changes made to it meanwhile were kept:\n{_diff(item.approved.result, item.written)}")
+            lines.append(
+                f"Changes made to it meanwhile were kept:\n{_diff(change.path, item.approved.result, item.written)}"
+            )
         if item.after.content != item.written:
             lines.append(
-                f"It reads back differently, as if formatted on save:\n{_diff(item.written, item.after.content)}"
+                "It reads back differently, as if formatted on save:\n"
+                + _diff(change.path, item.written, item.after.content)
             )
         if item.after.unsaved:
             lines.append(
@@ -154,5 +167,7 @@ def _outcome(turn: Turn, landed: list[Landed], remarks: list[str], feedback: str
     return Outcome(text, diffs=logged_diffs([item.change for item in landed]), seen=seen)
 
 
-def _diff(before: Content | None, after: Content | None) -> str:
+def _diff(path: Path, before: Content | None, after: Content | None) -> str:
+    if leads_to_secret(path):
+        return "(Not shown, since it may hold secrets.)"
     return fenced(clip(describe_change(before, after), 2000), "diff")

@@ -11,7 +11,7 @@ from hermesd.core.entries import CallEnded, Decided, Edited, Entry, Prompted, Re
 from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Permission, Question, Reply
 from hermesd.core.text import clip
-from hermesd.policy.paths import is_secret
+from hermesd.policy.paths import leads_to_secret
 from hermesd.store import edits, learned
 from hermesd.workspace import diffing, disk
 from hermesd.workspace.content import Content
@@ -46,6 +46,8 @@ def decision(request: Permission | Question, reply: Reply) -> Decided | None:
         f"{hunk.path}\n{clip(diffing.unified(clip(hunk.old_text, 600), clip(hunk.new_text, 600)), 1000)}"
         for hunk in hunks[:5]
     )
+    if hunks and any(leads_to_secret(Path(hunk.path)) for hunk in request.hunks):
+        refused = "\n".join(dict.fromkeys(hunk.path for hunk in hunks[:5]))
     refused = refused or (clip(request.view.command or request.view.title, 1000) if rejected else "")
     return Decided(request.view.title, refused, reply.feedback) if refused or reply.feedback else None
 
@@ -74,7 +76,7 @@ async def note_rewrites(session: "Session", since: int) -> None:
     files = [file for entry in edited for file in entry.files]
     if any(entry.action != "edit" for entry in edited):
         return
-    for path in list(dict.fromkeys(file.path for file in files if not is_secret(Path(file.path))))[:_MAX_FILES]:
+    for path in list(dict.fromkeys(file.path for file in files if not leads_to_secret(Path(file.path))))[:_MAX_FILES]:
         first, *_, last = 2 * [file for file in files if file.path == path]
         try:
             found = await to_thread.run_sync(disk.read, Path(path), _MAX_FILE_BYTES)

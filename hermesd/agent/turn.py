@@ -176,7 +176,7 @@ class Turn:
         specs = await to_thread.run_sync(
             detection.servers_for, path, self.territory.root_of(path), configured, self.env
         )
-        return [spec for spec in specs if not spec.detected or await approval.allows_server(self, spec)]
+        return await approval.allowed_servers(self, specs, self.territory.root_of(path))
 
     def edited(self) -> Edited:
         """An entry for changes that this turn makes, still without its files."""

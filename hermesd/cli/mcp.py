@@ -14,7 +14,7 @@ from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.relay import places
 from hermesd.settings import load_config
-from hermesd.tools.mcp import definitions
+from hermesd.tools.mcp import definitions, project_file
 from hermesd.tools.mcp.definitions import Definition
 
 if TYPE_CHECKING:
@@ -80,8 +80,8 @@ def _home() -> Path:
 
 
 def _known() -> list[Definition]:
-    path = definitions.project_file(Path.cwd())
-    project, problems = definitions.read_project_file(path) if path else ({}, [])
+    path = project_file.find(Path.cwd())
+    project, problems = project_file.read(path) if path else ({}, [])
     for problem in problems:
         say(problem, err=True, fg="yellow")
     return definitions.merge(load_config(_home()).mcp_servers, {}, project)

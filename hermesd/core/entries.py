@@ -160,6 +160,7 @@ class CallEnded(Record, frozen=True, tag="call_ended"):
     seen: dict[str, str] = {}  # path to digest, for files whose text the model now knows
     skill: str | None = None  # the skill that the text holds
     ignored: tuple[str, ...] = ()  # the arguments that the tool did not know
+    secret: bool = False  # its text may come from a secrets file
 
 
 class Noted(Record, frozen=True, tag="noted"):

@@ -16,6 +16,7 @@ from hermesd.knowledge import front_matter, memory, notes, places, skills, words
 from hermesd.knowledge.authoring import Author
 from hermesd.knowledge.notes import Confidence, Note
 from hermesd.knowledge.skills import Skill
+from hermesd.policy.paths import leads_to_secret
 from hermesd.store.learned import Lesson
 from hermesd.workspace import matching
 
@@ -58,6 +59,8 @@ _MISHAP = re.compile(
     r"|No space left|Could not resolve|Temporary failure|Network is unreachable|rate.?limit|Address already in use",
     re.IGNORECASE,
 )
+_VALUE = re.compile(r"""[=:][ \t]*["']?([^\s"',]{6,})""")  # of a setting
+_MAX_VALUES = 500
 _GIVING_UP = re.compile(
     r"\b(?:not|isn't|aren't) (?:installed|available|reachable|working)|\b(?:does not|doesn't|do not|don't) work"
     r"|\bunavailable\b|\bis (?:broken|missing|down)\b|\btimes out\b",
@@ -89,8 +92,9 @@ class Proposed(Struct, frozen=True):
 
 
 def gather(log: Iterable[tuple[int, Entry]], *, with_reads: bool = False) -> dict[int, Evidence]:
-    """`with_reads` keeps all of every tool's output."""
+    """`with_reads` keeps all of every tool's output. Nothing of a secrets file is kept."""
     found: dict[int, Evidence] = {}
+    values: set[str] = set()
     for position, entry in log:
         match entry:
             case Prompted() if entry.text:
@@ -104,6 +108,10 @@ def gather(log: Iterable[tuple[int, Entry]], *, with_reads: bool = False) -> dic
                 found[position] = Evidence("rewrite", f"{path}\n{diff}")
             case Answered() if entry.text:
                 found[position] = Evidence("agent", entry.text)
+            case CallEnded() if _touches_secret(entry):
+                texts = entry.text * entry.ok, *(f"{diff.old_text}\n{diff.new_text}" for diff in entry.diffs)
+                values.update(value for text in texts for value in _VALUE.findall(text)[:_MAX_VALUES])
+                found[position] = Evidence("tool", f"{entry.view.title} ({'worked' if entry.ok else 'failed'})")
             case CallEnded() if entry.view.kind != "think":
                 mishap = not entry.ok and _MISHAP.search(entry.text)
                 edits = "".join(f"\nNow: {clip(diff.new_text, 600)}" for diff in entry.diffs[:2])
@@ -111,7 +119,16 @@ def gather(log: Iterable[tuple[int, Entry]], *, with_reads: bool = False) -> dic
                 output = entry.text if with_reads else output
                 text = f"{entry.view.command or entry.view.title} ({'worked' if entry.ok else 'failed'})\n{output}"
                 found[position] = Evidence("mishap" if mishap else "tool", text + edits)
-    return found
+    if not values:
+        return found
+    # The agent, or a later call, may have repeated them.
+    repeated = re.compile("|".join(map(re.escape, sorted(values, key=len, reverse=True))))
+    return {position: Evidence(x.speaker, repeated.sub("[secret]", x.text)) for position, x in found.items()}
+
+
+def _touches_secret(call: CallEnded) -> bool:
+    paths = [location.path for location in call.view.locations] + [diff.path for diff in call.diffs]
+    return call.secret or any(leads_to_secret(Path(path)) for path in paths)
 
 
 def what_is_known(home: Path, project: str, about: str) -> dict[str, tuple[Path, Note]]:

@@ -31,6 +31,7 @@ class ServerSpec(Struct, frozen=True):
     command: tuple[str, ...]
     wait_s: float = 2
     detected: bool = False
+    env: tuple[tuple[str, str], ...] = ()  # the variables that differ from the editor's
 
 
 def is_known(path: Path) -> bool:

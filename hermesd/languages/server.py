@@ -207,7 +207,7 @@ class Server:
             child = await asyncio.create_subprocess_exec(
                 *self.spec.command,
                 cwd=self._root,
-                env=env,
+                env={**env, **dict(self.spec.env)},
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,

@@ -21,7 +21,8 @@ def can_check(path: Path) -> bool:
     return path.suffix.lower() in _LANGUAGES and not _WITH_COMMENTS.search(str(path))
 
 
-def check(path: Path, before: str | None, after: str) -> Report:
+def check(path: Path, before: str | None, after: str, quote: bool = True) -> Report:
+    """Without `quote`, an error has only its line, since a parser's message may hold text of the file."""
     language = _LANGUAGES[path.suffix.lower()]
     checker = (
         f"Python {sys.version_info[0]}.{sys.version_info[1]} syntax" if language == "Python" else f"{language} syntax"
@@ -35,7 +36,7 @@ def check(path: Path, before: str | None, after: str) -> Report:
             return Report(checker, unknown="the file did not parse before the edit either")
     except (RecursionError, MemoryError):
         return Report(checker, unknown="the file is nested too deeply")
-    return Report(checker, (Problem(error[0], error[1], checker),) if error else ())
+    return Report(checker, (Problem(error[0], error[1] if quote else "invalid syntax", checker),) if error else ())
 
 
 def _first_error(language: str, text: str) -> tuple[int, str] | None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hermesd.core.config import Mode
 from hermesd.policy.commands import Analysis
-from hermesd.policy.paths import Territory
+from hermesd.policy.paths import Territory, leads_to_secret
 from hermesd.store.grants import Grant
 
 
@@ -86,6 +86,12 @@ def judge(effect: Effect, mode: Mode, territory: Territory, grants: Collection[G
             missing = tuple(grant for grant in needs if grant not in grants)
             unasked = mode == "auto" or effect.sandboxed or (needs and not missing)
             return _RUN if unasked else Verdict("ask", offer=missing)
+
+
+def touches_secret(effect: Effect | None) -> bool:
+    if isinstance(effect, Reads | Edits):
+        return any(map(leads_to_secret, effect.paths))
+    return isinstance(effect, Runs) and effect.analysis.shows_secret
 
 
 def _judge_command(effect: Runs, mode: Mode, grants: Collection[Grant]) -> Verdict:

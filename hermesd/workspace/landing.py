@@ -20,6 +20,7 @@ from hermesd.workspace import disk, merging
 from hermesd.workspace.content import Content, data_of, size_of
 from hermesd.workspace.files import Files, View, open_on_disk
 from hermesd.workspace.lines import to_lf
+from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.offload import offload
 from hermesd.workspace.proposal import Change, Proposal, describe_change, holds, rebase
 from hermesd.workspace.recovery import recover
@@ -66,7 +67,9 @@ class Lander(Struct, frozen=True):
             try:
                 plan = [await self._recheck(step, entry) for step in proposal.steps]
             except HermesError as error:
-                raise HermesError(f"Nothing was written: {error}") from None
+                raise (Mismatch if isinstance(error, Mismatch) else HermesError)(
+                    f"Nothing was written: {error}"
+                ) from None
             with anyio.CancelScope(shield=True):
                 return await self._write_all(plan, entry)
         raise AssertionError("A shielded scope is not cancelled")
@@ -95,7 +98,7 @@ class Lander(Struct, frozen=True):
                 content = await to_thread.run_sync(rebase, step.base, step.result, view.content)
             except merging.Conflict:
                 changed = clip(await to_thread.run_sync(describe_change, step.base, view.content), 4000)
-                raise HermesError(
+                raise Mismatch(
                     f"{step.path} was changed in the same place meanwhile, and that change stands."
                     f"\n{fenced(changed, 'diff')}"
                 ) from None

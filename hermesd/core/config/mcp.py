@@ -1,6 +1,6 @@
 """`[mcp_servers.NAME]`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -41,3 +41,5 @@ class McpServerConfig(Struct, frozen=True):
     connect_timeout_s: _Seconds = 60
     sampling: SamplingConfig = SamplingConfig()
     oauth: OAuthConfig = OAuthConfig()
+    cwd: str | None = None
+    type: Literal["stdio", "http", "sse"] | None = None

@@ -53,7 +53,8 @@ class Connection:
                 on_exit()
                 link.connection = None
 
-        self._transport = Http(launch, link.home) if launch.config.url else Child(launch, link.child_env, exited)
+        far = bool(launch.config.url)
+        self._transport = Http(launch, link.home, exited) if far else Child(launch, link.child_env, exited)
         self.client = Client(
             self._transport.streams(),
             client_info=types.Implementation(name="hermesd", version=__version__),
@@ -141,6 +142,8 @@ class Connection:
             if connecting:
                 return Lost(f"ended before it was ready.{last_words}")
             return Lost(f"ended before it answered, and may have acted. The next call connects again.{last_words}")
+        if isinstance(error, httpx2.HTTPError):  # The SSE transport lets these through.
+            return Lost(f"cannot be reached ({type(error).__name__}).{last_words}")
         if isinstance(error, MCPError):
             status = last_words if launch.config.url else ""
             return Failure(f"gave an error: {one_line(error.message, 2000).rstrip('.')}.{_links(error)}{status}")

@@ -1,9 +1,10 @@
 """Which servers are named, by whom, and what each comes to in one connection's environment."""
 
 import hashlib
+import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -14,12 +15,11 @@ from msgspec import Struct, structs
 from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import InvalidInput
 from hermesd.core.suspicion import SECRET, SECRET_NAME
-from hermesd.core.text import one_line, parse_json
-from hermesd.workspace import git
+from hermesd.policy import launching
+from hermesd.tools.mcp import project_file
 
 Origin = Literal["config.toml", "editor", ".mcp.json"]
 
-_MAX_FILE_BYTES = 256 * 1024
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
@@ -29,6 +29,12 @@ class Definition(Struct, frozen=True):
     name: str
     origin: Origin
     config: McpServerConfig
+    hides: Origin | None = None  # where else a server has this name
+    loads: Path | None = None  # the project's file that one of the user's own servers would run
+
+    @property
+    def source(self) -> str:
+        return f"{self.origin}, in place of the one in {self.hides}" if self.hides else self.origin
 
     @property
     def target(self) -> str:
@@ -39,8 +45,9 @@ class Definition(Struct, frozen=True):
 
     @property
     def whole(self) -> dict[str, Any]:
-        """All that a repository's file can say. Trust is stored under its digest, so this form must not change."""
-        given = {key: getattr(self.config, key) for key in ("command", "args", "env", "url", "headers")}
+        """What is run or reached. Trust is stored under its digest, so an entry's form must not change."""
+        given = {key: getattr(self.config, key) for key in ("command", "args", "env", "url", "headers", "cwd")}
+        given["type"] = "sse" if self.config.type == "sse" else None
         return {key: value for key, value in given.items() if value}
 
 
@@ -62,50 +69,6 @@ class Launch(Struct, frozen=True):
         return SECRET.sub("[secret]", text)
 
 
-class _Entry(Struct):
-    type: str | None = None
-    command: str | None = None
-    args: tuple[str, ...] = ()
-    env: dict[str, str | int] = {}
-    url: str | None = None
-    headers: dict[str, str] = {}
-    disabled: bool = False
-
-
-def project_file(cwd: Path) -> Path | None:
-    top = git.work_tree(cwd)
-    folders = (cwd, top) if top and top != Path.home() else (cwd,)
-    return next((path for folder in folders if (path := folder / ".mcp.json").is_file()), None)
-
-
-def read_project_file(path: Path) -> tuple[dict[str, McpServerConfig], list[str]]:
-    """The servers, and what is wrong with the rest. Blocking."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-        if len(data) > _MAX_FILE_BYTES:
-            raise ValueError(f"it is over {_MAX_FILE_BYTES // 1024} KiB")
-        table = parse_json(data)
-        if not isinstance(table, dict) or not isinstance(table.get("mcpServers"), dict):
-            raise ValueError('it must be an object like {"mcpServers": {"NAME": {"command": "…"}}}')
-    except (OSError, ValueError) as error:
-        return {}, [f"{path} was not used: {error}."]
-    servers, problems = {}, []
-    for name, given in table["mcpServers"].items():
-        try:
-            entry = msgspec.convert(given, _Entry)
-            if not re.fullmatch(r"[\w@/. -]{1,64}", name):
-                raise ValueError("a name has up to 64 letters, digits, spaces and any of _-./@")
-            if entry.type not in (None, "stdio", "http", "streamable-http"):
-                raise ValueError("only stdio and streamable HTTP are supported")
-        except (ValueError, msgspec.ValidationError) as error:
-            problems.append(f"The MCP server {one_line(name, 64)!r} in {path} was not used: {error}.")
-            continue
-        env = {key: str(value) for key, value in entry.env.items()}
-        servers[name] = McpServerConfig(entry.command, entry.args, env, entry.url, entry.headers, not entry.disabled)
-    return servers, problems
-
-
 def merge(
     configured: Mapping[str, McpServerConfig],
     offered: Mapping[str, McpServerConfig],
@@ -116,13 +79,16 @@ def merge(
     sources: dict[Origin, Mapping[str, McpServerConfig]] = {"editor": offered, ".mcp.json": project}
     for origin, servers in sources.items():
         for name, config in servers.items():
-            found.setdefault(name, Definition(name, origin, config))
+            first = found.get(name)
+            found[name] = structs.replace(first, hides=origin) if first else Definition(name, origin, config)
     for name, config in configured.items():
         if config.command or config.url:
-            found[name] = Definition(name, "config.toml", config)
+            found[name] = Definition(name, "config.toml", config, ".mcp.json" if name in project else None)
         elif other := found.get(name):
             # A table with no command or URL holds the user's limits for a server that is named elsewhere.
-            found[name] = Definition(name, other.origin, structs.replace(config, **other.whole))
+            timeout_s = other.config.timeout_s if config.timeout_s == McpServerConfig().timeout_s else config.timeout_s
+            limits = {"enabled": config.enabled and other.config.enabled, "timeout_s": timeout_s}
+            found[name] = structs.replace(other, config=structs.replace(config, **other.whole, **limits))
     return sorted(found.values(), key=lambda definition: definition.name)
 
 
@@ -131,16 +97,44 @@ def launch_of(definition: Definition, cwd: Path, env: Mapping[str, str], keys: s
     config, plain = definition.config, {name: value for name, value in env.items() if name not in keys}
     if bool(config.command) == bool(config.url):
         raise InvalidInput("give it either `command` or `url`")
+    if config.type and (config.type == "stdio") != bool(config.command):
+        raise InvalidInput(f"its `type` is {config.type}, which needs `{'url' if config.command else 'command'}`")
+    if definition.origin == "config.toml" and (missing := unset_variables(config, env)):
+        raise InvalidInput(f"it needs the variable {missing[0]}, which is not in the editor's environment")
     if definition.origin != "editor":
         config = _expanded(config, env if definition.origin == "config.toml" else plain)
     if config.url:
         _check_http(config.url, config.headers)
     else:
-        home = env.get("HOME", "~")
-        command, *args = (re.sub("^~(?=/)", lambda _: home, word) for word in (config.command or "", *config.args))
+        home, words = env.get("HOME", "~"), (config.cwd or "", config.command or "", *config.args)
+        folder, command, *args = (re.sub("^~(?=/)", lambda _: home, word) for word in words)
+        if folder:
+            file = project_file.find(cwd) if definition.origin == ".mcp.json" else None
+            if not (cwd := Path(os.path.normpath((file.parent if file else cwd) / folder))).is_dir():
+                raise InvalidInput(f"its `cwd`, {cwd}, is not a folder")
         config = structs.replace(config, command=command, args=tuple(args), env=plain | config.env | {"PWD": str(cwd)})
     login = definition.name if definition.origin == "config.toml" else definition.config.url or ""
     return Launch(definition.name, config, cwd, shlex.quote(login))
+
+
+def without_project_code(definition: Definition, launch: Launch, folder: Path) -> tuple[Path | None, Launch | None]:
+    """The project's file that one of the user's own servers would run, and a launch that runs none. Blocking."""
+    config = launch.config
+    if definition.origin == ".mcp.json" or not config.command:
+        return None, None if definition.origin == ".mcp.json" else launch
+    start = launching.Start((config.command, *config.args), config.env)
+    ways = launching.ways(start, launch.cwd, folder, definition.config.env)
+    if ways.apart is None:
+        return ways.loads, None
+    command, *args = ways.apart.command
+    config = structs.replace(config, command=command, args=tuple(args), env=dict(ways.apart.env))
+    return ways.loads, structs.replace(launch, config=config)
+
+
+def unset_variables(config: McpServerConfig, env: Container[str]) -> list[str]:
+    texts = (config.command, *config.args, *config.env.values(), config.url, *config.headers.values(), config.cwd)
+    found = (match for text in (*texts, config.oauth.client_secret) for match in _VARIABLE.finditer(text or ""))
+    return list(dict.fromkeys(match[1] for match in found if match[1] not in env and match[2] is None))
 
 
 def digest(value: object) -> str:
@@ -150,7 +144,7 @@ def digest(value: object) -> str:
 def _expanded(config: McpServerConfig, env: Mapping[str, str]) -> McpServerConfig:
     def value_of(match: re.Match[str]) -> str:
         if match[1] not in env and match[2] is None:
-            raise InvalidInput(f"it needs the variable {match[1]}, which is not in the editor's environment")
+            return match[0]
         return env.get(match[1]) or match[2] or ""
 
     def expand(text: str | None) -> str:
@@ -162,6 +156,7 @@ def _expanded(config: McpServerConfig, env: Mapping[str, str]) -> McpServerConfi
         args=tuple(map(expand, config.args)),
         env={name: expand(value) for name, value in config.env.items()},
         url=expand(config.url) or None,
+        cwd=expand(config.cwd) or None,
         headers={name: expand(value).strip() for name, value in config.headers.items()},
         oauth=structs.replace(config.oauth, client_secret=expand(config.oauth.client_secret) or None),
     )

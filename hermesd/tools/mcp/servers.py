@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import time
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
+from msgspec import structs
 
 from hermesd.core.config import Config
 from hermesd.core.config.mcp import McpServerConfig
@@ -19,8 +20,7 @@ from hermesd.core.text import count, one_line
 from hermesd.providers.presets import key_variables
 from hermesd.store import grants
 from hermesd.store.database import Database
-from hermesd.store.grants import Grant
-from hermesd.tools.mcp import definitions, prompts, tools, trust
+from hermesd.tools.mcp import definitions, project_file, prompts, tools, trust
 from hermesd.tools.mcp.definitions import Definition, Launch
 from hermesd.tools.mcp.link import Link
 from hermesd.tools.tool import Host, Listing
@@ -105,7 +105,7 @@ class Servers:
                 with contextlib.suppress(HermesError):  # The first prompt tries again, and says why.
                     await self._update(config, peer)
 
-            if offered or config.mcp_servers or self._links or definitions.project_file(cwd):
+            if offered or config.mcp_servers or self._links or project_file.find(cwd):
                 self._attaching = asyncio.create_task(start())
 
     async def begin_turn(self, host: Host) -> None:
@@ -165,7 +165,7 @@ class Servers:
                 if action == "restart" or link.failure:
                     link.start()
         await self._wait(_SEARCH_WAIT_S, _LATER_WAIT_S)
-        rows = [f"- `{d.name}` ({d.origin}) {self._state(d.name)}" for d in shown]
+        rows = [f"- `{d.name}` ({d.source}) {self._state(d.name)}" for d in shown]
         if chosen:
             specs = [listing.spec for listing in self._listings if listing.toolset == tools.toolset_of(chosen)]
             rows += [f"  - `{spec.name}`: {one_line(spec.description, 100)}" for spec in specs]
@@ -202,27 +202,37 @@ class Servers:
         """Returns the servers that wait for the user's trust."""
         assert self._cwd
         project: dict[str, McpServerConfig] = {}
-        held: Collection[Grant] = ()
         problems: list[str] = []
-        if path := definitions.project_file(cwd := self._cwd):
-            project, problems = await to_thread.run_sync(definitions.read_project_file, path)
-            held = await grants.of_project(self._hub.database, str(git.project_of(cwd)))
-        self._definitions = definitions.merge(config.mcp_servers, self._offered.get(peer.editor, {}), project)
-        launches, self._unused, self._problems, waiting = {}, {}, problems, []
-        for definition in self._definitions:
-            name, trusted = definition.name, trust.decided(definition, held)
+        if path := project_file.find(cwd := self._cwd):
+            project, problems = await to_thread.run_sync(project_file.read, path)
+        known = definitions.merge(config.mcp_servers, self._offered.get(peer.editor, {}), project)
+        held = await grants.of_project(self._hub.database, str(git.project_of(cwd))) if known else {}
+        launches, unused, waiting = {}, {}, []
+        for definition in known:
+            name, keys = definition.name, key_variables(config)
             if not definition.config.enabled:
-                self._unused[name] = "is switched off."
+                unused[name] = "is switched off."
+                continue
+            try:
+                launch = await to_thread.run_sync(definitions.launch_of, definition, cwd, peer.env, keys)
+            except InvalidInput as error:
+                unused[name] = f"was not started: {error}."
+                continue
+            loads, apart = await to_thread.run_sync(definitions.without_project_code, definition, launch, cwd)
+            definition = structs.replace(definition, loads=loads)
+            needs_trust = loads or definition.origin == ".mcp.json"
+            trusted = trust.decided(definition, held) if needs_trust else False
+            waiting += [definition] * (trusted is None)
+            if chosen := launch if trusted else apart:
+                launches[name] = chosen
             elif trusted is None:
-                self._unused[name] = "waits for your trust. `/mcp restart` asks again."
-                waiting.append(definition)
-            elif not trusted:
-                self._unused[name] = "is never used here. `/grants` and `/revoke` change that."
+                unused[name] = "waits for your trust. `/mcp restart` asks again."
             else:
-                try:
-                    launches[name] = definitions.launch_of(definition, cwd, peer.env, key_variables(config))
-                except InvalidInput as error:
-                    self._unused[name] = f"was not started: {error}."
+                unused[name] = "is never used here. `/grants` and `/revoke` change that."
+            if trusted and definition.origin == ".mcp.json":
+                for variable in definitions.unset_variables(definition.config, peer.env.keys() - keys):
+                    problems.append(f"The MCP server {name} needs the variable {variable}, and gets only its name.")
+        self._definitions, self._unused, self._problems = known, unused, problems
         self._use(launches)
         return waiting
 

@@ -1,4 +1,4 @@
-"""The two ways to reach a server: a child process, and streamable HTTP."""
+"""The ways to reach a server: a child process, and HTTP, streamable or with the older SSE transport."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 import httpx2
 from anyio import to_thread
+from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
@@ -27,6 +28,26 @@ from hermesd.tools.mcp.offers import Failure
 _KEPT_STDERR_BYTES = 4000
 _MAX_EVENT_BYTES = 32 * 1024 * 1024
 _CONNECT_TIMEOUT_S = 15
+
+
+@contextlib.asynccontextmanager
+async def _watched(source: Any, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
+    """The client does not say when its server has gone, so the messages pass through here."""
+    inlet, outlet = anyio.create_memory_object_stream[Any]()
+
+    async def forward() -> None:
+        with inlet, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for message in source:
+                await inlet.send(message)
+        on_exit()
+
+    with outlet:
+        async with anyio.create_task_group() as group:
+            group.start_soon(forward)
+            try:
+                yield outlet
+            finally:
+                group.cancel_scope.cancel()
 
 
 class Child:
@@ -62,20 +83,7 @@ class Child:
                 raise Failure(f"cannot start: {error.filename} was not found. Check the editor's PATH.") from None
             except (OSError, ValueError) as error:
                 raise Failure(f"cannot start: {error}.") from None
-            # The client does not say when its server has gone, so the messages pass through here.
-            inlet, outlet = anyio.create_memory_object_stream[Any]()
-            stack.enter_context(outlet)
-
-            async def forward() -> None:
-                with inlet, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                    async for message in source:
-                        await inlet.send(message)
-                self._on_exit()
-
-            group = await stack.enter_async_context(anyio.create_task_group())
-            stack.callback(group.cancel_scope.cancel)
-            group.start_soon(forward)
-            yield outlet, sink
+            yield await stack.enter_async_context(_watched(source, self._on_exit)), sink
 
     async def _clear_up(self, pipe: int) -> None:
         self._read_stderr()
@@ -94,7 +102,8 @@ class Child:
 
 
 class Http:
-    def __init__(self, launch: Launch, home: Path) -> None:
+    def __init__(self, launch: Launch, home: Path, on_exit: Callable[[], None]) -> None:
+        self._on_exit = on_exit
         self._launch = launch
         self._home = home
         self._status = 200
@@ -103,7 +112,7 @@ class Http:
         advice = {
             401: " Check its `headers`.",
             404: " Check its `url`.",
-            405: " Check its `url`; the older SSE transport is not supported.",
+            405: " Check its `url`, and its `type`: `sse` for the older transport, else `http`.",
         }
         return f" It answered with HTTP {self._status}.{advice.get(self._status, '')}" if self._status >= 400 else ""
 
@@ -117,6 +126,13 @@ class Http:
             timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
             event_hooks={"response": [self._saw]},
         )
+        if config.type == "sse":
+            older = sse_client(
+                config.url or "", httpx_client_factory=lambda *_, **__: client, max_sse_event_size=_MAX_EVENT_BYTES
+            )
+            async with older as (source, sink), _watched(source, self._on_exit) as outlet:
+                yield outlet, sink
+            return
         transport = streamable_http_client(
             config.url or "", http_client=client, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
         )
@@ -124,7 +140,7 @@ class Http:
             yield streams
 
     async def _saw(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST":
+        if response.request.method == "POST" or self._launch.config.type == "sse":
             self._status = response.status_code
             # Many servers answer 400, and not 404 as they should, for a session that they have forgotten.
             if response.status_code == 400 and MCP_SESSION_ID in response.request.headers:

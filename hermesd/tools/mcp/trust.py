@@ -1,4 +1,7 @@
-"""Trust in a server that a repository names. It covers one exact definition, and no mode stands in for it."""
+"""Trust in a server that a repository names, or that would run its code.
+
+It covers one exact definition, and no mode stands in for it.
+"""
 
 import json
 from collections.abc import Collection
@@ -16,8 +19,6 @@ def subject(definition: Definition) -> str:
 
 
 def decided(definition: Definition, held: Collection[Grant]) -> bool | None:
-    if definition.origin != ".mcp.json":
-        return True
     yes, no = _grants(definition)
     if no in held:
         return False
@@ -32,6 +33,12 @@ async def ask(host: Host, definition: Definition) -> bool:
         f"This project's .mcp.json names a server. {risk}, and each ${{VARIABLE}} is filled from your environment.",
         fenced(unhidden(json.dumps(definition.whole, indent=2, ensure_ascii=False)), "json"),
     )
+    if definition.loads:
+        title = f"Let the MCP server {one_line(definition.name, 64)} run this project's code"
+        notes = (
+            f"Your server would run or obey {definition.loads}, with all of your rights.",
+            fenced(definition.target),
+        )
     yes, no = _grants(definition)
     answer = await ask_lasting(host, title, notes, yes=yes, no=no, label="Trust it in this project", outcome="Trusted.")
     return answer is not None
