@@ -31,7 +31,7 @@ from hermesd.core.events import CallAllowed, CallStarted, Event, OutputStreamed
 from hermesd.core.frontend import Frontend, Permission, Question, Reply
 from hermesd.core.text import one_line
 from hermesd.store.database import Statement
-from hermesd.tools.tool import Call, Errand, Outcome
+from hermesd.tools.tool import Call, Outcome, Subtask
 from hermesd.workspace import worktrees
 
 Shown = TypeVar("Shown", bound=CallStarted | CallEnded)
@@ -44,7 +44,7 @@ _BRIEF = (
 
 
 class _Child(Session):
-    def __init__(self, parent: Turn, label: str, errand: Errand, worktree: str | None) -> None:
+    def __init__(self, parent: Turn, label: str, subtask: Subtask, worktree: str | None) -> None:
         above, limits = parent.session, parent.config.delegation
         history = History()
         history.append(
@@ -56,7 +56,7 @@ class _Child(Session):
         self.project, self.skill_roots, self.skills = above.project, above.skill_roots, above.skills
         self.mcp, self.asking, self.only_grants = above.mcp, above.asking, above.only_grants
         self.top, self.depth = parent.top, above.depth + 1
-        may_delegate = errand.role == "orchestrator" and self.depth < limits.max_depth
+        may_delegate = subtask.role == "orchestrator" and self.depth < limits.max_depth
         self.withheld = above.withheld | _WITHHELD | (set() if may_delegate else {"delegate_task"})
         self.relay = _Relay(parent, label)
         self._above, self._apart = above, worktree is not None
@@ -107,12 +107,12 @@ class _Relay:
         return structs.replace(view, title=f"{self._label}: {view.title}")
 
 
-async def delegate(turn: Turn, call: Call, errand: Errand, number: int, *, isolated: bool) -> Outcome:
+async def delegate(turn: Turn, call: Call, subtask: Subtask, number: int, *, isolated: bool) -> Outcome:
     label = f"Subagent {number}"
     async with turn.session.subagents:
-        turn.publish(OutputStreamed(call.id, f"{label} started: {one_line(errand.goal, 100)}\n"))
+        turn.publish(OutputStreamed(call.id, f"{label} started: {one_line(subtask.goal, 100)}\n"))
         try:
-            outcome = await (_apart if isolated else _work)(turn, label, errand)
+            outcome = await (_apart if isolated else _work)(turn, label, subtask)
         except StorageError:
             raise
         except HermesError as error:
@@ -121,12 +121,12 @@ async def delegate(turn: Turn, call: Call, errand: Errand, number: int, *, isola
     return outcome
 
 
-async def _apart(turn: Turn, label: str, errand: Errand) -> Outcome:
+async def _apart(turn: Turn, label: str, subtask: Subtask) -> Outcome:
     if turn.mode == "plan":  # Nothing can change, so there is nothing to keep apart.
-        return await _work(turn, label, errand)
+        return await _work(turn, label, subtask)
     worktree = await to_thread.run_sync(worktrees.create, turn.home, turn.cwd, turn.env)
     try:
-        outcome = await _work(turn, label, errand, worktree.name)
+        outcome = await _work(turn, label, subtask, worktree.name)
         text, _ = await isolation.bring_back(turn, worktree)
     except BaseException:
         if left := await isolation.put_away(turn, worktree):
@@ -135,10 +135,10 @@ async def _apart(turn: Turn, label: str, errand: Errand) -> Outcome:
     return structs.replace(outcome, text=f"{outcome.text}\n\n{text}")
 
 
-async def _work(turn: Turn, label: str, errand: Errand, worktree: str | None = None) -> Outcome:
-    child = _Child(turn, label, errand, worktree)
+async def _work(turn: Turn, label: str, subtask: Subtask, worktree: str | None = None) -> Outcome:
+    child = _Child(turn, label, subtask, worktree)
     child.audience.join(child.relay)
-    parts = [Text("\n\n".join(filter(None, (_BRIEF, f"Task: {errand.goal}", errand.context))))]
+    parts = [Text("\n\n".join(filter(None, (_BRIEF, f"Task: {subtask.goal}", subtask.context))))]
     try:
         reason = await loop.converse(Turn(child, child.relay), parts, turn.config.delegation.max_steps)
     finally:

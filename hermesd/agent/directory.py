@@ -20,7 +20,7 @@ from hermesd.core.entries import CallEnded, CallView, Noted, Noticed, ToolCall
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.frontend import Peer
 from hermesd.core.text import one_line
-from hermesd.providers.targets import lineup
+from hermesd.providers.targets import resolve_models
 from hermesd.settings import load_config
 from hermesd.store import sessions
 from hermesd.store.sessions import SessionInfo
@@ -58,7 +58,7 @@ class Directory:
 
     async def check_model(self, peer: Peer) -> None:
         home = self.services.home
-        await to_thread.run_sync(lambda: lineup(load_config(home), peer.env, home))
+        await to_thread.run_sync(lambda: resolve_models(load_config(home), peer.env, home))
 
     async def wake(self, session_id: str) -> Session:
         """For work on a session that nobody attaches to."""

@@ -14,7 +14,7 @@ from hermesd.languages.pool import Pool
 from hermesd.providers.router import Router
 from hermesd.store.database import Database
 from hermesd.tools.mcp.servers import Hub
-from hermesd.workspace.files import Desk
+from hermesd.workspace.files import SharedFiles
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Services:
         self.home = home
         self.database = database
         self.child_env = child_env
-        self.desk = Desk(home)
+        self.files = SharedFiles(home)
         self.languages = Pool()
         self.router = Router(home, child_env)
         self.mcp = Hub(home, database, child_env)

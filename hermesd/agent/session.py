@@ -32,11 +32,11 @@ from hermesd.core.events import (
     UsageChanged,
 )
 from hermesd.core.frontend import Frontend, Peer
-from hermesd.execution.jobs import Jobs
+from hermesd.environments.jobs import Jobs
 from hermesd.knowledge import skills
 from hermesd.knowledge.memory import Memory
 from hermesd.knowledge.skills import Found, Root, Skill
-from hermesd.providers.targets import Lineup, lineup, target_named
+from hermesd.providers.targets import Models, resolve_models, target_named
 from hermesd.settings import load_config
 from hermesd.store import images, sessions
 from hermesd.store.database import Statement
@@ -93,7 +93,7 @@ class Session:
         self.subagents = asyncio.Semaphore(config.delegation.max_parallel)
 
         self._tools: tuple[tuple[object, ...], Registry] | None = None
-        self._lineup: tuple[Peer, Lineup] | None = None
+        self._models: tuple[Peer, Models] | None = None
         self._committing = asyncio.Lock()
         self._turn: asyncio.Task[StopReason] | None = None
         self._scope = anyio.CancelScope()
@@ -166,8 +166,8 @@ class Session:
     def detach(self, frontend: Frontend) -> None:
         self.used_at = time.monotonic()
         self.audience.leave(frontend)
-        if self._lineup and self._lineup[0] is frontend.peer:
-            self._lineup = None  # It holds that connection's keys.
+        if self._models and self._models[0] is frontend.peer:
+            self._models = None  # It holds that connection's keys.
 
     async def run(self, frontend: Frontend, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
         """The session owns the turn: a caller that stops waiting does not stop it."""
@@ -248,15 +248,15 @@ class Session:
         self.steering.append(parts)
         return True
 
-    async def models(self, peer: Peer) -> Lineup:
+    async def models(self, peer: Peer) -> Models:
         """The models that this connection's keys can reach. Raises NoModel."""
-        if self._lineup is None or self._lineup[0] is not peer:
+        if self._models is None or self._models[0] is not peer:
             try:
-                self._lineup = peer, await to_thread.run_sync(self._find_models, peer)
+                self._models = peer, await to_thread.run_sync(self._find_models, peer)
             except NoModel:
                 self.config = await to_thread.run_sync(load_config, self.services.home)  # Setup may have run since.
-                self._lineup = peer, await to_thread.run_sync(self._find_models, peer)
-        return self._lineup[1]
+                self._models = peer, await to_thread.run_sync(self._find_models, peer)
+        return self._models[1]
 
     async def configure(self, peer: Peer, setting: str, value: str, skip: Frontend | None = None) -> None:
         if setting == "model":
@@ -274,7 +274,7 @@ class Session:
         else:
             raise InvalidInput(f"There is no setting {setting!r}. The settings are mode, model and effort.")
         await self.commit(entry, skip=skip)
-        self._lineup = None
+        self._models = None
 
     async def rename(self, title: str) -> None:
         self._check_exists()  # Saving would bring it back.
@@ -286,9 +286,9 @@ class Session:
         if self.deleted and not self._turn:
             raise NotFound(DELETED)
 
-    def _find_models(self, peer: Peer) -> Lineup:
+    def _find_models(self, peer: Peer) -> Models:
         try:
-            return lineup(self.config, peer.env, self.services.home, self.history.model)
+            return resolve_models(self.config, peer.env, self.services.home, self.history.model)
         except InvalidInput as error:
             if self.history.model is None:
                 raise
@@ -305,7 +305,7 @@ class Session:
             return reason or "cancelled"
         except Exception as error:
             failure = _explained(error)
-            self._lineup = None  # The user may mend a key before trying again.
+            self._models = None  # The user may mend a key before trying again.
             try:
                 await self.commit(Noticed(str(failure)), skip=frontend)
             except HermesError:

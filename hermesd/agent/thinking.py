@@ -21,7 +21,7 @@ from hermesd.core.events import TextStreamed, UsageChanged
 from hermesd.core.text import scrub
 from hermesd.providers.catalog import ASSUMED_WINDOW
 from hermesd.providers.exchange import Completion, ProviderError, Request
-from hermesd.providers.targets import Lineup, Target
+from hermesd.providers.targets import Models, Target
 
 MAX_RESULT_CHARS = 60_000
 _MIN_RESULT_CHARS = 1200
@@ -40,7 +40,7 @@ async def _by_plugin(
 
 
 class Thinker:
-    def __init__(self, turn: Turn, models: Lineup) -> None:
+    def __init__(self, turn: Turn, models: Models) -> None:
         self._turn = turn
         self._session = turn.session
         self._router = turn.session.services.router

@@ -24,12 +24,12 @@ from hermesd.policy.gate import Acts
 from hermesd.policy.paths import Territory
 from hermesd.providers.exchange import Json, ToolSpec
 from hermesd.providers.presets import key_variables
-from hermesd.providers.targets import Lineup
+from hermesd.providers.targets import Models
 from hermesd.store import grants, learned
 from hermesd.store.grants import Grant
 from hermesd.store.learned import Lesson
 from hermesd.tools.registry import Registry
-from hermesd.tools.tool import Call, Errand, Outcome
+from hermesd.tools.tool import Call, Outcome, Subtask
 from hermesd.workspace import git, worktrees
 from hermesd.workspace.files import Files
 from hermesd.workspace.landing import Lander
@@ -57,7 +57,7 @@ class Turn:
         self.territory = Territory((self.cwd, *map(Path, session.info.directories)), services.home)
         hidden = key_variables(session.config)
         self.env: Mapping[str, str] = {k: v for k, v in peer.env.items() if k not in hidden} | services.child_env
-        self.files = Files(services.desk, peer.editor, None if name else frontend.buffers, self.territory.roots)
+        self.files = Files(services.files, peer.editor, None if name else frontend.buffers, self.territory.roots)
         self.lander = Lander(self.files, services.database, session.id, session.commit)
         self.seen = session.seen
         self.jobs = session.jobs
@@ -139,12 +139,12 @@ class Turn:
         auxiliary = Auxiliary(self.router, (await self.models()).auxiliary, self.session.commit)
         return await auxiliary.ask(system, lambda room: [Text(clip(text, room))])
 
-    async def delegate(self, call: Call, errand: Errand, number: int, *, isolated: bool) -> Outcome:
+    async def delegate(self, call: Call, subtask: Subtask, number: int, *, isolated: bool) -> Outcome:
         from hermesd.agent import delegation  # It is built on this module.
 
-        return await delegation.delegate(self, call, errand, number, isolated=isolated)
+        return await delegation.delegate(self, call, subtask, number, isolated=isolated)
 
-    async def models(self) -> Lineup:
+    async def models(self) -> Models:
         return await self.session.models(self.peer)
 
     async def grants(self) -> Collection[Grant]:

@@ -17,10 +17,10 @@ from hermesd.cli.output import json_option, say, say_json
 from hermesd.cli.setup import SMALL_WINDOW
 from hermesd.core.errors import HermesError
 from hermesd.core.text import count
-from hermesd.execution.ripgrep import find_ripgrep
+from hermesd.environments.ripgrep import find_ripgrep
 from hermesd.providers import proof
 from hermesd.providers.keys import stored_key
-from hermesd.providers.targets import Target, lineup
+from hermesd.providers.targets import Target, resolve_models
 from hermesd.relay import places
 from hermesd.relay.handshake import Unreachable, greet
 from hermesd.settings import config_path, load_config
@@ -62,7 +62,7 @@ def _models(home: Path) -> Iterator[Finding]:
         config = load_config(home)
         del fixes["config"]
         yield Finding("config", "ok", str(config_path(home)) if config_path(home).exists() else "none, so the defaults")
-        models = lineup(config, os.environ, home)
+        models = resolve_models(config, os.environ, home)
         del fixes["keys"]
         main = models.chain[0]
         provider = main.name.partition("/")[0]

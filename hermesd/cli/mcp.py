@@ -12,10 +12,10 @@ import click
 from hermesd.cli.output import json_option, say, say_json
 from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
+from hermesd.mcp import definitions, project_file
+from hermesd.mcp.definitions import Definition
 from hermesd.relay import places
 from hermesd.settings import load_config
-from hermesd.tools.mcp import definitions, project_file
-from hermesd.tools.mcp.definitions import Definition
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth
@@ -50,7 +50,7 @@ def list_(as_json: bool) -> None:
 @click.option("--no-browser", is_flag=True, help="Print the address, and read the one that the browser ends on.")
 def login(server: str, scopes: tuple[str, ...], no_browser: bool) -> None:
     """Sign in with OAuth. SERVER is a name in config.toml, or a URL."""
-    from hermesd.tools.mcp.oauth import sign_in
+    from hermesd.mcp.oauth import sign_in
 
     def paste(url: str) -> str:
         say(f"Open this in any browser:\n{url}\nIt ends on a page that does not load.", err=True)
@@ -110,7 +110,7 @@ def _definition(server: str) -> Definition:
 def _auth(definition: Definition) -> Iterator["UserAuth"]:
     from mcp.client.oauth import OAuthError
 
-    from hermesd.tools.mcp import oauth
+    from hermesd.mcp import oauth
 
     subject = f"The MCP server {definition.name}"
     try:

@@ -18,7 +18,7 @@ from hermesd.providers import proof
 from hermesd.providers.exchange import ProviderError
 from hermesd.providers.keys import forget_key, store_key, stored_key
 from hermesd.providers.presets import EMBEDDED, check_name, presets, provider_named
-from hermesd.providers.targets import Target, lineup, target_named
+from hermesd.providers.targets import Target, resolve_models, target_named
 from hermesd.relay import places
 from hermesd.settings import config_path, config_text, load_config
 from hermesd.workspace import disk
@@ -42,7 +42,7 @@ def setup(
     home = Path(places.state_directory())
     if if_needed:
         try:
-            lineup(load_config(home), os.environ, home)
+            resolve_models(load_config(home), os.environ, home)
             return
         except NoModel as error:
             if not (sys.stdin.isatty() or ((provider or base_url) and model)):

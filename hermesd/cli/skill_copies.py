@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import SECRET, suspicion
-from hermesd.execution import git
+from hermesd.environments import git
 from hermesd.knowledge import skills
 from hermesd.knowledge.skills import Root, Skill
 from hermesd.workspace import disk, merging

@@ -18,7 +18,7 @@ import anyio
 import msgspec
 from anyio import to_thread
 
-import hermesd.acp.server  # noqa: F401  Loaded at once, since nearly every connection needs it.
+import hermesd.frontends.acp.server  # noqa: F401  Loaded at once, since nearly every connection needs it.
 from hermesd import __version__
 from hermesd.agent.directory import Directory
 from hermesd.agent.services import Background, Services
@@ -29,7 +29,7 @@ from hermesd.daemon import claim, logs
 from hermesd.daemon.scheduler import Scheduler
 from hermesd.daemon.trimming import Trimmer
 from hermesd.daemon.upkeep import Upkeep
-from hermesd.execution.orphans import MARKER, kill_marked
+from hermesd.environments.orphans import MARKER, kill_marked
 from hermesd.relay import places
 from hermesd.relay.handshake import MAX_MESSAGE_BYTES
 from hermesd.settings import load_config
@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 _HANDSHAKE_TIMEOUT_S = 10
 _HOUSEKEEPING_S = 2
 _STOP_TIMEOUT_S = 15
-_FRONTENDS = {"acp": "hermesd.acp.server", "lsp": "hermesd.lsp.server"}
+_FRONTENDS = {"acp": "hermesd.frontends.acp.server", "lsp": "hermesd.frontends.lsp.server"}
 
 
 class _Hello(msgspec.Struct):
@@ -145,7 +145,7 @@ class _Daemon:
         await directory.put_away_idle(child_idle_s)
         await services.languages.stop_idle(child_idle_s)
         await services.mcp.stop_idle(child_idle_s)
-        services.desk.recorder.release(child_idle_s)
+        services.files.recorder.release(child_idle_s)
         await services.router.embedded.stop_if_idle(child_idle_s)
         try:
             await self._scheduler.tick()

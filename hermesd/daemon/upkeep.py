@@ -17,7 +17,7 @@ from hermesd.daemon.unattended import login_peer
 from hermesd.knowledge import curator
 from hermesd.knowledge.authoring import Author
 from hermesd.knowledge.watching import Watcher
-from hermesd.providers.targets import lineup
+from hermesd.providers.targets import resolve_models
 from hermesd.store import learned
 
 logger = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class Upkeep:
             logger.info("The curator spent: %s", entry)
 
         async def ask(system: str, text: str) -> str:
-            models = await to_thread.run_sync(lineup, config, (await login_peer()).env, services.home)
+            models = await to_thread.run_sync(resolve_models, config, (await login_peer()).env, services.home)
             return await Auxiliary(services.router, models.auxiliary, unlogged).ask(system, lambda _: [Text(text)])
 
         for project in await learned.projects(database):

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from hermesd.core.errors import HermesError
-from hermesd.execution import git
+from hermesd.environments import git
 from hermesd.policy import options
 
 # Verbs, with the options and the operands that make each destroy something.

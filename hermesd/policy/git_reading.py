@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import SECRET, SECRET_NAME
-from hermesd.execution import git
+from hermesd.environments import git
 from hermesd.policy import options
 from hermesd.policy.options import Arguments
 from hermesd.policy.paths import is_secret

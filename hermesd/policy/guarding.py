@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from hermesd.core.errors import HermesError
-from hermesd.execution import git
+from hermesd.environments import git
 from hermesd.policy import git_reading
 from hermesd.policy.paths import SECRET_FILES, SECRET_PLACES, TEMPLATES, Territory
 from hermesd.policy.readonly import Reading

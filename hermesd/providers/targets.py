@@ -33,7 +33,7 @@ class Target(Struct, frozen=True):
         return f"Target({self.name})"
 
 
-class Lineup(Struct, frozen=True):
+class Models(Struct, frozen=True):
     chain: tuple[Target, ...]  # the main model, then its fallbacks
     auxiliary: Target
     choices: tuple[str, ...]  # for the model picker
@@ -79,7 +79,7 @@ def target_named(name: str, config: Config, env: Mapping[str, str], home: Path, 
     return Target(name, provider, fill(own.models.get(model, Traits()), own), keys or ("",), aws)
 
 
-def lineup(config: Config, env: Mapping[str, str], home: Path, chosen: str | None = None) -> Lineup:
+def resolve_models(config: Config, env: Mapping[str, str], home: Path, chosen: str | None = None) -> Models:
     """`chosen` is the session's own choice of main model."""
     offered = {
         name: preset
@@ -112,7 +112,7 @@ def lineup(config: Config, env: Mapping[str, str], home: Path, chosen: str | Non
     offered |= {name: p for name, p in presets().items() if any(model.startswith(f"{name}/") for model in usable)}
     listed += [f"{name}/{model}" for name, p in offered.items() for model in (p.model, p.small_model) if model]
     choices = tuple(dict.fromkeys((default or main, main, *usable, *listed)))
-    return Lineup(chain, usable.get(auxiliary, chain[0]), choices, tuple(map(str, failures.values())))
+    return Models(chain, usable.get(auxiliary, chain[0]), choices, tuple(map(str, failures.values())))
 
 
 def at_address(target: Target, base_url: str, key: str) -> Target:

@@ -12,9 +12,9 @@ from msgspec import structs
 from hermesd.core.entries import Folder
 from hermesd.core.errors import HermesError
 from hermesd.core.text import listed, one_line, scrub
-from hermesd.execution import git
-from hermesd.execution.backend import Backend
-from hermesd.execution.process import Process
+from hermesd.environments import git
+from hermesd.environments.backend import Backend
+from hermesd.environments.process import Process
 from hermesd.tools.tool import Host, Outcome, shown
 from hermesd.workspace.content import content_of
 from hermesd.workspace.git import work_tree
@@ -54,17 +54,17 @@ class Changes:
         # Outside the workspace, only a repository is watched: a folder such as /tmp is everybody's.
         folders = [*host.territory.roots, *filter(work_tree, [self._cwd])]
         try:
-            recorder, private = host.files.desk.recorder, [host.territory.all_state]
+            recorder, private = host.files.shared.recorder, [host.territory.all_state]
             self._watch = await recorder.begin(host.lander.session, self._command, folders, run_git, private)
         except OSError as error:
             await self._note_failure(error.strerror or "")
 
     async def collect(self) -> None:
-        watch, self._watch, desk = self._watch, None, self._host.files.desk
+        watch, self._watch, shared = self._watch, None, self._host.files.shared
         with anyio.CancelScope(shield=True):
             try:
                 if watch:
-                    await self._remember(await desk.recorder.finish(watch, desk.saved_since))
+                    await self._remember(await shared.recorder.finish(watch, shared.saved_since))
             except (HermesError, OSError) as error:
                 await self._note_failure(str(error))
 

@@ -10,7 +10,7 @@ from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
 from hermesd.core.text import clip, count, one_line
 from hermesd.policy.gate import Effect, Reads
-from hermesd.tools.tool import Call, Errand, Host, Outcome, Tool
+from hermesd.tools.tool import Call, Host, Outcome, Subtask, Tool
 
 
 class DelegateTask(Tool, frozen=True):
@@ -22,44 +22,44 @@ class DelegateTask(Tool, frozen=True):
     listed = False
     goal: str = ""
     context: str = ""
-    tasks: Annotated[tuple[Errand, ...], Meta(max_length=20)] = ()
+    tasks: Annotated[tuple[Subtask, ...], Meta(max_length=20)] = ()
     role: Literal["leaf", "orchestrator"] = "leaf"
     worktree: bool = False
 
     def __post_init__(self) -> None:
-        if not all(errand.goal.strip() for errand in self._errands):
+        if not all(subtask.goal.strip() for subtask in self._errands):
             raise InvalidInput("Give a goal, or tasks that each have one.")
 
     @property
-    def _errands(self) -> list[Errand]:
+    def _errands(self) -> list[Subtask]:
         if not self.tasks:
-            return [Errand(self.goal, self.context, self.role)]
+            return [Subtask(self.goal, self.context, self.role)]
         shared = "\n".join(filter(None, (self.goal and f"This is part of: {self.goal}", self.context)))
-        return [Errand(task.goal, f"{shared}\n{task.context}".strip(), task.role or self.role) for task in self.tasks]
+        return [Subtask(task.goal, f"{shared}\n{task.context}".strip(), task.role or self.role) for task in self.tasks]
 
     def view(self, cwd: Path) -> CallView:
-        errands = self._errands
+        subtasks = self._errands
         return CallView(
-            f"Delegate: {count(len(errands), 'task') if errands[1:] else one_line(errands[0].goal, 100)}", "think"
+            f"Delegate: {count(len(subtasks), 'task') if subtasks[1:] else one_line(subtasks[0].goal, 100)}", "think"
         )
 
     async def effect(self, host: Host) -> Effect:
         return Reads()  # Each of a subagent's calls passes the gate itself.
 
     async def run(self, call: Call) -> Outcome:
-        errands, reports = self._errands, {}
+        subtasks, reports = self._errands, {}
 
-        async def run(number: int, errand: Errand) -> None:
-            reports[number] = await call.host.delegate(call, errand, number, isolated=self.worktree)
+        async def run(number: int, subtask: Subtask) -> None:
+            reports[number] = await call.host.delegate(call, subtask, number, isolated=self.worktree)
 
         try:
             async with anyio.create_task_group() as group:
-                for number, errand in enumerate(errands, 1):
-                    group.start_soon(run, number, errand)
+                for number, subtask in enumerate(subtasks, 1):
+                    group.start_soon(run, number, subtask)
         finally:
             unfinished = Outcome("Cancelled before it finished. Edits that it had made stand.", ok=False)
-            outcomes = [reports.get(number, unfinished) for number in range(1, len(errands) + 1)]
-            texts = [clip(outcome.text, call.limit_chars // len(errands)) for outcome in outcomes]
+            outcomes = [reports.get(number, unfinished) for number in range(1, len(subtasks) + 1)]
+            texts = [clip(outcome.text, call.limit_chars // len(subtasks)) for outcome in outcomes]
             text = "\n\n".join(f"## Task {n}\n{text}" for n, text in enumerate(texts, 1)) if texts[1:] else texts[0]
             call.interrupted = Outcome(text, ok=False)
         return Outcome(text, any(outcome.ok for outcome in outcomes))

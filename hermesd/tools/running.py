@@ -7,9 +7,9 @@ from collections.abc import Callable
 from anyio import to_thread
 
 from hermesd.core.events import OutputStreamed
-from hermesd.execution.backend import Backend, Site
-from hermesd.execution.jobs import MAX_RUNNING
-from hermesd.execution.process import Process
+from hermesd.environments.backend import Backend, Site
+from hermesd.environments.jobs import MAX_RUNNING
+from hermesd.environments.process import Process
 from hermesd.tools.tool import Call, Host
 from hermesd.workspace.content import Content
 

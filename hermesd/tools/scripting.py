@@ -14,8 +14,8 @@ from msgspec import Meta, Struct
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
 from hermesd.core.text import clip, count, one_line, parse_json
-from hermesd.execution import script_runner
-from hermesd.execution.process import Process
+from hermesd.environments import script_runner
+from hermesd.environments.process import Process
 from hermesd.policy.danger import danger_in_python
 from hermesd.policy.gate import Acts, Effect
 from hermesd.providers.exchange import Json

@@ -9,7 +9,7 @@ import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
-from hermesd.execution import git, ripgrep
+from hermesd.environments import git, ripgrep
 from hermesd.tools.tool import shown
 from hermesd.workspace.git import work_tree
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anyio import from_thread, to_thread
 
-from hermesd.execution import ripgrep
+from hermesd.environments import ripgrep
 from hermesd.policy.paths import is_secret
 from hermesd.tools.search_scope import UNREADABLE, Omissions
 from hermesd.tools.tool import Host

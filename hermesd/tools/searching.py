@@ -15,7 +15,7 @@ from msgspec import Meta
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import count, one_line
-from hermesd.execution import ripgrep
+from hermesd.environments import ripgrep
 from hermesd.policy.gate import Effect, Reads
 from hermesd.tools import names
 from hermesd.tools.reading import missing

@@ -10,9 +10,9 @@ from msgspec import Meta
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import one_line
-from hermesd.execution.backend import Backend
-from hermesd.execution.jobs import MAX_RUNNING
-from hermesd.execution.process import Process
+from hermesd.environments.backend import Backend
+from hermesd.environments.jobs import MAX_RUNNING
+from hermesd.environments.process import Process
 from hermesd.policy.commands import analyse
 from hermesd.policy.danger import danger
 from hermesd.policy.discarding import Repository

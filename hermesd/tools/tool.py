@@ -13,7 +13,7 @@ from hermesd.core.entries import CallEnded, CallView, Diff, Edited, Entry, Image
 from hermesd.core.errors import InvalidInput
 from hermesd.core.events import Event
 from hermesd.core.frontend import Peer, Permission, Question, Reply
-from hermesd.execution.jobs import Jobs
+from hermesd.environments.jobs import Jobs
 from hermesd.knowledge.authoring import Author
 from hermesd.knowledge.library import Library
 from hermesd.knowledge.skills import Found, Skill
@@ -23,7 +23,7 @@ from hermesd.policy.gate import Acts, Effect, Reads
 from hermesd.policy.paths import Territory
 from hermesd.providers.exchange import Json, ToolSpec
 from hermesd.providers.router import Router
-from hermesd.providers.targets import Lineup
+from hermesd.providers.targets import Models
 from hermesd.store.database import Database
 from hermesd.store.grants import Grant
 from hermesd.store.learned import Lesson
@@ -34,7 +34,7 @@ from hermesd.workspace.proposal import Change, Proposal
 from hermesd.workspace.seen import Seen
 
 
-class Errand(Struct, frozen=True):
+class Subtask(Struct, frozen=True):
     goal: str
     context: str = ""
     role: Literal["leaf", "orchestrator"] | None = None
@@ -70,7 +70,7 @@ class Host(Protocol):
     @property
     def todos(self) -> Sequence[Todo]: ...
 
-    async def models(self) -> Lineup: ...
+    async def models(self) -> Models: ...
 
     async def grants(self) -> Collection[Grant]: ...
 
@@ -117,7 +117,7 @@ class Host(Protocol):
 
     async def ask_auxiliary(self, system: str, text: str) -> str: ...
 
-    async def delegate(self, call: "Call", errand: Errand, number: int, *, isolated: bool) -> "Outcome": ...
+    async def delegate(self, call: "Call", subtask: Subtask, number: int, *, isolated: bool) -> "Outcome": ...
 
     def edited(self) -> Edited: ...
 

@@ -25,7 +25,7 @@ _MAX_REMEMBERED_FILES = 500
 _QUICK_BYTES = 64 * 1024
 
 
-class Desk:
+class SharedFiles:
     """What all sessions share: the editors that report their open buffers, and a lock for each path."""
 
     def __init__(self, home: Path) -> None:
@@ -65,8 +65,10 @@ class View(Struct, frozen=True):
 
 
 class Files:
-    def __init__(self, desk: Desk, editor_id: str, buffers: Buffers | None, roots: Sequence[Path] = ()) -> None:
-        self.desk = desk
+    def __init__(
+        self, shared: SharedFiles, editor_id: str, buffers: Buffers | None, roots: Sequence[Path] = ()
+    ) -> None:
+        self.shared = shared
         self._editor_id = editor_id
         self._asked = buffers  # an editor that has to be asked for each file
         self._roots = roots
@@ -107,7 +109,7 @@ class Files:
             raise HermesError(reason)
         if view.saved and view.saved.text is None:
             return
-        for editor, editor_id in list(self.desk.editors.items()):
+        for editor, editor_id in list(self.shared.editors.items()):
             buffer = None if editor_id == self._editor_id else await editor.read(view.real)
             if buffer is not None and (await self._reconciled(view, editor, editor_id, buffer)).unsaved:
                 raise HermesError(
@@ -117,7 +119,7 @@ class Files:
 
     async def write(self, view: View, content: Content | None, mode: int | None) -> View:
         """Returns the file as it then reads back."""
-        note, intended = partial(self.desk.recorder.note_write, view.real), data_of(content)
+        note, intended = partial(self.shared.recorder.note_write, view.real), data_of(content)
         note(data_of(view.saved), intended)
         after = await self._write(view, content, mode)
         note(intended, data_of(after.saved))
@@ -134,34 +136,34 @@ class Files:
         after = await to_thread.run_sync(_write_to_disk, view, content, mode)
         if editor and view.buffer is not None:
             editor.agreed[view.real] = plain(view.buffer)  # The buffer now lags until the editor reloads it.
-            self.desk.held.pop((self._editor_id, view.real), None)
+            self.shared.held.pop((self._editor_id, view.real), None)
         return after
 
     def note_changed_on_disk(self, real: Path, before: Content) -> None:
         """A buffer that still holds the earlier text merely lags, even if we never saw the two agree."""
         if self._asked and before.text is not None:
             text = to_lf(before.text)
-            if real not in self._asked.agreed or hash(text) in self.desk.held.pop((self._editor_id, real), ()):
+            if real not in self._asked.agreed or hash(text) in self.shared.held.pop((self._editor_id, real), ()):
                 self._asked.agreed[real] = text
 
     def _paired(self) -> list[Buffers]:
-        return [editor for editor, editor_id in self.desk.editors.items() if editor_id == self._editor_id]
+        return [editor for editor, editor_id in self.shared.editors.items() if editor_id == self._editor_id]
 
     async def _reconciled(self, view: View, editor: Buffers, editor_id: str, buffer: str) -> View:
         known, size = editor.agreed.get(view.real), len(buffer) + size_of(view.saved)
-        held = self.desk.held.pop((editor_id, view.real), frozenset())
+        held = self.shared.held.pop((editor_id, view.real), frozenset())
         content, agreed, clash = await offload(size, reconcile, view.path, view.saved, buffer, known, held)
         if editor.agreed.get(view.real) is known:  # Otherwise the editor has reported a save meanwhile.
             editor.agreed[view.real] = agreed
             # An editor that reports its saves leaves nothing to guess.
             if editor is self._asked and content != view.saved:
-                self.desk.held[editor_id, view.real] = frozenset(
+                self.shared.held[editor_id, view.real] = frozenset(
                     {hash(plain(buffer)), *(held if agreed is known else ())}
                 )
         if editor is self._asked and len(editor.agreed) > _MAX_REMEMBERED_FILES:
             del editor.agreed[next(iter(editor.agreed))]
-        if len(self.desk.held) > _MAX_REMEMBERED_FILES:
-            del self.desk.held[next(iter(self.desk.held))]
+        if len(self.shared.held) > _MAX_REMEMBERED_FILES:
+            del self.shared.held[next(iter(self.shared.held))]
         return structs.replace(view, content=content, editor=editor, buffer=buffer, clash=clash)
 
     def _goes_through(self, editor: Buffers, view: View, content: Content, mode: int | None) -> bool:

@@ -63,7 +63,7 @@ class Lander(Struct, frozen=True):
         """`entry` says what kind of edit this is; its files are filled in."""
         async with contextlib.AsyncExitStack() as locks:
             for real in sorted({step.real for step in proposal.steps}):
-                await locks.enter_async_context(self.files.desk.lock(real))
+                await locks.enter_async_context(self.files.shared.lock(real))
             try:
                 plan = [await self._recheck(step, entry) for step in proposal.steps]
             except HermesError as error:
@@ -109,7 +109,7 @@ class Lander(Struct, frozen=True):
     async def _write_all(self, plan: list[_Step], entry: Edited) -> list[Landed]:
         intended = [_change(step.approved, step.view, step.content) for step in plan]
         files, blobs = await self._stored(intended)
-        journal, abandoned = secrets.token_hex(8), self.files.desk.abandoned
+        journal, abandoned = secrets.token_hex(8), self.files.shared.abandoned
         stale = list(abandoned)
         beginning = edits.beginning(journal, self.session, structs.replace(entry, files=files))
         await self.database.write(blobs, beginning, *map(edits.finishing, stale))
@@ -138,8 +138,8 @@ class Lander(Struct, frozen=True):
             outcome = await self._roll_back(landed, doubtful, new_folders, stalled)
             if isinstance(error, EditorStalled):
                 late = asyncio.create_task(self._take_back_later(doubtful[0], error.answer))
-                self.files.desk.late_writes.add(late)
-                late.add_done_callback(self.files.desk.late_writes.discard)
+                self.files.shared.late_writes.add(late)
+                late.add_done_callback(self.files.shared.late_writes.discard)
             try:
                 await self.database.write(edits.finishing(journal))
             except HermesError:
@@ -189,7 +189,7 @@ class Lander(Struct, frozen=True):
         with contextlib.suppress(Exception):
             await answer
         with contextlib.suppress(HermesError):
-            async with self.files.desk.lock(step.view.real):
+            async with self.files.shared.lock(step.view.real):
                 if await self._take_back(step, stalled=False):
                     return
             text = f"The editor wrote {step.view.path} late. It may hold part of an edit that was taken back."

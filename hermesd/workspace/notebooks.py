@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip
-from hermesd.execution.screen import readable
+from hermesd.environments.screen import readable
 from hermesd.workspace import json_spans
 from hermesd.workspace.lines import split, to_lf
 

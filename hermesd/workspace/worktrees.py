@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
-from hermesd.execution.git import run as run_git
+from hermesd.environments.git import run as run_git
 from hermesd.workspace import diffing, disk, git
 from hermesd.workspace.content import Content, content_of, data_of
 from hermesd.workspace.lines import join, split

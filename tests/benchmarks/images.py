@@ -3,7 +3,7 @@
 import base64
 import random
 
-from hermesd.acp.content import MAX_IMAGE_BYTES
+from hermesd.frontends.acp.content import MAX_IMAGE_BYTES
 from tests.benchmarks.rig import MAX_STALL_MS, installed, measure, warm
 
 

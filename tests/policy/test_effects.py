@@ -9,7 +9,7 @@ from hermesd.policy import gate
 from hermesd.policy.commands import analyse
 from hermesd.policy.paths import Territory
 from hermesd.store.grants import Grant
-from tests.execution.repositories import TRAPS, Repository
+from tests.environments.repositories import TRAPS, Repository
 from tests.policy.test_commands import table
 from tests.support.model import call
 from tests.workspace.scenes import turn

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.execution.repositories import Repository
+from tests.environments.repositories import Repository
 from tests.support.model import call
 from tests.workspace.scenes import turn
 

@@ -7,7 +7,7 @@ import pytest
 from hermesd.core.config import Config
 from hermesd.core.errors import InvalidInput
 from hermesd.providers import presets
-from hermesd.providers.targets import lineup
+from hermesd.providers.targets import resolve_models
 from tests.providers.wire import connect, key_of
 from tests.support import dialects
 from tests.support.editor import Refused
@@ -77,7 +77,7 @@ def test_a_key_in_the_environment_is_enough(hermesd, model, name, api):
 
 def test_the_first_key_found_chooses_the_model(tmp_path):
     def chosen(**env):
-        main = lineup(Config(), env, tmp_path).chain[0]
+        main = resolve_models(Config(), env, tmp_path).chain[0]
         return main.provider.base_url, main.provider.api
 
     assert chosen(OPENAI_API_KEY="k", OPENROUTER_API_KEY="k") == ("https://api.openai.com/v1", "responses")

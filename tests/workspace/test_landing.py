@@ -14,7 +14,7 @@ from hermesd.store import edits, sessions
 from hermesd.store.database import Database
 from hermesd.workspace import disk
 from hermesd.workspace.content import Content
-from hermesd.workspace.files import Desk, Files
+from hermesd.workspace.files import Files, SharedFiles
 from hermesd.workspace.landing import Lander, recover
 from hermesd.workspace.lines import split, to_lf
 from hermesd.workspace.proposal import Change, Proposal, logged_diffs, shown_diffs
@@ -99,7 +99,7 @@ async def test_an_edit_that_cannot_be_logged_is_taken_back(database, project):
     (project / "a").write_bytes(OLD)
     proposal = Proposal([change(project / "a", OLD, NEW), change(project / "sub" / "b", None, NEW)])
     with pytest.raises(HermesError, match="Nothing changed"):
-        await Lander(Files(Desk(project), "e", None), database, "s", record).land(proposal, Edited(()))
+        await Lander(Files(SharedFiles(project), "e", None), database, "s", record).land(proposal, Edited(()))
     assert {path.name: path.read_bytes() for path in project.iterdir()} == {"a": OLD}
     assert await edits.unfinished(database) == []
 
@@ -110,7 +110,7 @@ async def test_edits_of_one_file_at_once_all_land(database, project):
 
     before, lander = (
         b"".join(b"row %d\n" % n for n in range(8)),
-        Lander(Files(Desk(project), "e", None), database, "s", record),
+        Lander(Files(SharedFiles(project), "e", None), database, "s", record),
     )
     (path := project / "a").write_bytes(before)
     proposals = [Proposal([change(path, before, before.replace(b"row %d" % n, b"ROW %d" % n))]) for n in range(8)]

@@ -121,7 +121,7 @@ async def _write(turn: Turn, plan: Plan, entry: Edited) -> list[Landed]:
     landed = await turn.lander.land(Proposal(plan.changes), first)
     with anyio.CancelScope(shield=True):
         for node in plan.nodes:
-            turn.files.desk.recorder.note_node(node.path)
+            turn.files.shared.recorder.note_node(node.path)
         failed = await to_thread.run_sync(nodes.remove, plan.nodes)
         if plan.blocked:
             landed += await turn.lander.land(Proposal(plan.blocked), entry)

@@ -13,7 +13,7 @@ from prompt_toolkit.document import Document
 from hermesd.cli.client import Json
 from hermesd.cli.output import harmless
 from hermesd.core.errors import HermesError
-from hermesd.execution.ripgrep import find_ripgrep
+from hermesd.environments.ripgrep import find_ripgrep
 
 _WORD = r"(?:\\ |\S)"  # A backslash keeps a space in a path.
 _MAX_PATHS = 200

@@ -19,10 +19,12 @@ from hermesd import __version__
 from hermesd.core.entries import Part
 from hermesd.core.errors import HermesError
 from hermesd.core.text import one_line
+from hermesd.mcp import oauth
+from hermesd.mcp.definitions import Failure
 from hermesd.providers.exchange import Json
-from hermesd.tools.mcp import content, elicitation, oauth, sampling
+from hermesd.tools.mcp import content, elicitation, sampling
 from hermesd.tools.mcp.link import Link
-from hermesd.tools.mcp.offers import Caller, Failure, Forgotten, Lost, Offers, RemotePrompt, RemoteTool
+from hermesd.tools.mcp.offers import Caller, Forgotten, Lost, Offers, RemotePrompt, RemoteTool
 from hermesd.tools.mcp.transports import Child, Http
 from hermesd.tools.tool import Outcome
 

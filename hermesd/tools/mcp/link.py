@@ -15,8 +15,8 @@ import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
-from hermesd.tools.mcp.definitions import Launch
-from hermesd.tools.mcp.offers import Caller, Failure, Forgotten, Lost, Offers
+from hermesd.mcp.definitions import Failure, Launch
+from hermesd.tools.mcp.offers import Caller, Forgotten, Lost, Offers
 from hermesd.tools.tool import Host
 
 if TYPE_CHECKING:

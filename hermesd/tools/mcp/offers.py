@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import anyio
 from msgspec import Struct
 
-from hermesd.core.errors import HermesError
 from hermesd.core.events import OutputStreamed
+from hermesd.mcp.definitions import Failure
 from hermesd.providers.exchange import Json
 from hermesd.tools.tool import Host
 
@@ -32,10 +32,6 @@ class Offers(Struct, frozen=True):
     prompts: tuple[RemotePrompt, ...] = ()
     resources: bool = False
     instructions: str = ""
-
-
-class Failure(HermesError):
-    """Why a server cannot be used, as the end of a sentence about it."""
 
 
 class Lost(Failure):

@@ -17,11 +17,12 @@ from hermesd.core.entries import Noted, Part
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.frontend import Peer
 from hermesd.core.text import count, one_line
+from hermesd.mcp import definitions, project_file
+from hermesd.mcp.definitions import Definition, Launch
 from hermesd.providers.presets import key_variables
 from hermesd.store import grants
 from hermesd.store.database import Database
-from hermesd.tools.mcp import definitions, project_file, prompts, tools, trust
-from hermesd.tools.mcp.definitions import Definition, Launch
+from hermesd.tools.mcp import prompts, tools, trust
 from hermesd.tools.mcp.link import Link
 from hermesd.tools.tool import Host, Listing
 from hermesd.workspace import git

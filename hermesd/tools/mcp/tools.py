@@ -11,10 +11,10 @@ from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import clip, one_line
+from hermesd.mcp.definitions import digest
 from hermesd.policy.gate import Acts, Effect, Reads
 from hermesd.providers.exchange import Json, ToolSpec
 from hermesd.store.grants import Grant
-from hermesd.tools.mcp.definitions import digest
 from hermesd.tools.mcp.link import Link
 from hermesd.tools.mcp.offers import RemoteTool
 from hermesd.tools.tool import Call, Host, Listing, Outcome, Tool

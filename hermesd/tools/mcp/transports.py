@@ -19,11 +19,10 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from hermesd import __version__
 from hermesd.core.text import one_line
-from hermesd.execution.orphans import MARKER, kill_marked
-from hermesd.execution.screen import readable
-from hermesd.tools.mcp import oauth
-from hermesd.tools.mcp.definitions import Launch
-from hermesd.tools.mcp.offers import Failure
+from hermesd.environments.orphans import MARKER, kill_marked
+from hermesd.environments.screen import readable
+from hermesd.mcp import oauth
+from hermesd.mcp.definitions import Failure, Launch
 
 _KEPT_STDERR_BYTES = 4000
 _MAX_EVENT_BYTES = 32 * 1024 * 1024

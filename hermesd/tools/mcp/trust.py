@@ -8,9 +8,9 @@ from collections.abc import Collection
 
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
+from hermesd.mcp.definitions import Definition, digest
 from hermesd.store.grants import Grant
 from hermesd.tools.consent import ask_lasting
-from hermesd.tools.mcp.definitions import Definition, digest
 from hermesd.tools.tool import Host
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 from anyio import to_thread
 
-from hermesd.acp.methods import project_at
-from hermesd.acp.wire import Json
 from hermesd.agent import learning_commands
 from hermesd.agent.directory import Directory
+from hermesd.frontends.acp.methods import project_at
+from hermesd.frontends.acp.wire import Json
 from hermesd.knowledge.authoring import Author
 from hermesd.policy import scheduled
 from hermesd.store import exchange, grants, schedules

@@ -13,8 +13,8 @@ import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
-from hermesd.execution.orphans import MARKER, kill_marked
-from hermesd.execution.output import Excerpt, Output
+from hermesd.environments.orphans import MARKER, kill_marked
+from hermesd.environments.output import Excerpt, Output
 
 GRACE_S = 1.0
 _SETTLE_S = 0.2

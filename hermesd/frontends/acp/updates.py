@@ -5,9 +5,6 @@ import re
 
 from msgspec import Struct
 
-from hermesd.acp.content import block_of, call_content
-from hermesd.acp.extensions import CallMeta
-from hermesd.acp.wire import Json, Wire
 from hermesd.core.entries import CallEnded, CallView, Commanded, Noticed, Planned, Prompted, Text
 from hermesd.core.events import (
     CallAllowed,
@@ -19,6 +16,9 @@ from hermesd.core.events import (
     UsageChanged,
 )
 from hermesd.core.text import clip, fenced
+from hermesd.frontends.acp.content import block_of, call_content
+from hermesd.frontends.acp.extensions import CallMeta
+from hermesd.frontends.acp.wire import Json, Wire
 
 _SHOWN_CHARS = 8000
 # A fenced block, which is left alone, or the last item of a list that plain text follows.

@@ -42,7 +42,7 @@ _POSITIONS = {
 }
 
 
-class Link:
+class ToolChannel:
     def __init__(self) -> None:
         """Takes both streams for itself. The script gets no input, and its errors join its output."""
         self._answers, self._requests = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(2), "wb")
@@ -88,7 +88,7 @@ def retry(work: Callable[[], Any], max_attempts: int = 3, delay: float = 2) -> A
 
 
 def main() -> None:
-    link = Link()
+    link = ToolChannel()
     code = link.receive()
     tools = sys.modules["hermes_tools"] = types.ModuleType("hermes_tools")
     vars(tools).update({name: link.tool(name) for name in _POSITIONS})

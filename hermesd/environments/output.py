@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from hermesd.execution.screen import readable
+from hermesd.environments.screen import readable
 
 _HEAD_BYTES = 100_000
 _TAIL_BYTES = 400_000

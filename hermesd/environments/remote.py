@@ -20,9 +20,9 @@ import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
-from hermesd.execution.backend import QUIET, START_TIMEOUT_S, UNSETTLING, Backend, Env, Site, git_folders
-from hermesd.execution.orphans import MARKER
-from hermesd.execution.process import Listener, Process
+from hermesd.environments.backend import QUIET, START_TIMEOUT_S, UNSETTLING, Backend, Env, Site, git_folders
+from hermesd.environments.orphans import MARKER
+from hermesd.environments.process import Listener, Process
 from hermesd.relay.places import make_private
 
 _JOB = "HERMESD_JOB"  # marks a command's processes on the far side

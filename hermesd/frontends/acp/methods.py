@@ -7,10 +7,10 @@ from typing import Any
 
 from anyio import to_thread
 
-from hermesd.acp import extensions
 from hermesd.agent.learning_commands import moment_of
 from hermesd.agent.services import Services
 from hermesd.core.errors import InvalidInput
+from hermesd.frontends.acp import extensions
 from hermesd.knowledge import ledger, recall
 from hermesd.settings import load_config
 from hermesd.store import learned

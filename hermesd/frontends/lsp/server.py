@@ -18,14 +18,14 @@ from hermesd.core.errors import HermesError
 from hermesd.core.events import StopReason
 from hermesd.core.frontend import Peer
 from hermesd.core.text import one_line
+from hermesd.frontends.lsp import actions
+from hermesd.frontends.lsp.buffers import OpenBuffers
+from hermesd.frontends.lsp.hunks import ACCEPT, REJECT, PendingHunks
+from hermesd.frontends.lsp.link import LspConnection
+from hermesd.frontends.lsp.questions import ANSWER, PendingQuestions
+from hermesd.frontends.lsp.task import Task
 from hermesd.languages import problems
 from hermesd.languages.positions import Positions, path_of
-from hermesd.lsp import actions
-from hermesd.lsp.buffers import OpenBuffers
-from hermesd.lsp.hunks import ACCEPT, REJECT, PendingHunks
-from hermesd.lsp.link import Link
-from hermesd.lsp.questions import ANSWER, PendingQuestions
-from hermesd.lsp.task import Task
 from hermesd.workspace import git
 
 _CANCEL = "hermesd.cancel"
@@ -39,11 +39,11 @@ class _Decision(msgspec.Struct, array_like=True):
 
 
 async def serve(directory: Directory, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    await _Server(directory, peer, Link(reader, writer)).run()
+    await _Server(directory, peer, LspConnection(reader, writer)).run()
 
 
 class _Server:
-    def __init__(self, directory: Directory, peer: Peer, link: Link) -> None:
+    def __init__(self, directory: Directory, peer: Peer, link: LspConnection) -> None:
         self._directory = directory
         self._peer = peer
         self._link = link
@@ -70,7 +70,7 @@ class _Server:
         link.handle(handlers, self._lose_track)
 
     async def run(self) -> None:
-        editors = self._directory.services.desk.editors
+        editors = self._directory.services.files.editors
         editors[self._buffers] = self._peer.editor
         try:
             await self._link.listen()

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermesd.execution.output import Output
-from hermesd.execution.screen import readable
+from hermesd.environments.output import Output
+from hermesd.environments.screen import readable
 
 
 @pytest.mark.parametrize(

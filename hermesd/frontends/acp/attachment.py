@@ -11,10 +11,6 @@ from acp import RequestError
 from acp.connection import Connection
 from msgspec import Struct
 
-from hermesd.acp import extensions
-from hermesd.acp.content import call_content
-from hermesd.acp.updates import Abilities, Updates, call_fields
-from hermesd.acp.wire import Json, Wire
 from hermesd.agent.commands import available
 from hermesd.agent.session import Session
 from hermesd.core.config import EFFORTS, MODES
@@ -22,6 +18,10 @@ from hermesd.core.entries import CallView, Configured
 from hermesd.core.errors import Disconnected, EditorStalled, HermesError
 from hermesd.core.events import CommandsChanged, Event, TurnChanged
 from hermesd.core.frontend import Option, Peer, Permission, Question, Reply
+from hermesd.frontends.acp import extensions
+from hermesd.frontends.acp.content import call_content
+from hermesd.frontends.acp.updates import Abilities, Updates, call_fields
+from hermesd.frontends.acp.wire import Json, Wire
 
 logger = logging.getLogger(__name__)
 

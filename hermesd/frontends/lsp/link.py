@@ -44,7 +44,7 @@ class _TypedProtocol(JsonRPCProtocol):
         return types.METHOD_TO_TYPES.get(method, (None, None))[1]
 
 
-class Link:
+class LspConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.open = True
         self.has_user = False  # whether a person types in the client, which may also be a program

@@ -10,7 +10,7 @@ from msgspec import Struct
 from hermesd.core.errors import Disconnected, HermesError
 from hermesd.core.pause import Pause
 from hermesd.core.text import one_line
-from hermesd.lsp.link import Link
+from hermesd.frontends.lsp.link import LspConnection
 
 ANSWER = "hermesd.answer"
 _LATER = "Decide later"
@@ -32,7 +32,7 @@ class _Waiting(Struct):
 class PendingQuestions:
     """A dialog opens only when the user calls for it, since it would take what they are typing as its answer."""
 
-    def __init__(self, link: Link, refresh_lenses: Callable[[], None]) -> None:
+    def __init__(self, link: LspConnection, refresh_lenses: Callable[[], None]) -> None:
         self._link = link
         self._refresh_lenses = refresh_lenses
         self._waiting: dict[int, _Waiting] = {}

@@ -14,11 +14,6 @@ from acp import RequestError, schema
 from acp.connection import Connection
 
 from hermesd import __version__
-from hermesd.acp import admin, extensions, methods
-from hermesd.acp.attachment import Attachment, Client
-from hermesd.acp.content import parts_of
-from hermesd.acp.updates import Abilities
-from hermesd.acp.wire import Json, Wire
 from hermesd.agent import commands
 from hermesd.agent.directory import Directory
 from hermesd.agent.session import DELETED, Session
@@ -26,6 +21,11 @@ from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.entries import Part
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer
+from hermesd.frontends.acp import admin, extensions, methods
+from hermesd.frontends.acp.attachment import Attachment, Client
+from hermesd.frontends.acp.content import parts_of
+from hermesd.frontends.acp.updates import Abilities
+from hermesd.frontends.acp.wire import Json, Wire
 from hermesd.store import sessions
 from hermesd.store.exchange import iso_time
 

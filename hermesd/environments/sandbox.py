@@ -11,9 +11,9 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from hermesd.execution import seccomp
-from hermesd.execution.backend import Backend, Env, git_folders, git_pointer
-from hermesd.execution.process import Listener, Process
+from hermesd.environments import seccomp
+from hermesd.environments.backend import Backend, Env, git_folders, git_pointer
+from hermesd.environments.process import Listener, Process
 
 _TMP = Path("/tmp")
 _EMPTIED = ("/run", "/var/tmp")

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from hermesd.core.errors import HermesError
-from hermesd.execution import git
-from tests.execution.repositories import TRAPS, Repository
+from hermesd.environments import git
+from tests.environments.repositories import TRAPS, Repository
 
 CALLS = [
     ("status", "--porcelain"),

@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from hermesd.core.config.terminal import TerminalConfig
 from hermesd.core.errors import HermesError
-from hermesd.execution.orphans import MARKER
-from hermesd.execution.process import Listener, Process
+from hermesd.environments.orphans import MARKER
+from hermesd.environments.process import Listener, Process
 
 Env = Mapping[str, str]
 

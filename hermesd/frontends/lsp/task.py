@@ -12,9 +12,9 @@ from hermesd.core.errors import HermesError
 from hermesd.core.events import CallStarted, Event
 from hermesd.core.frontend import Peer, Permission, Question, Reply
 from hermesd.core.text import clip
-from hermesd.lsp.hunks import PendingHunks
-from hermesd.lsp.link import Link
-from hermesd.lsp.questions import Dialog, PendingQuestions
+from hermesd.frontends.lsp.hunks import PendingHunks
+from hermesd.frontends.lsp.link import LspConnection
+from hermesd.frontends.lsp.questions import Dialog, PendingQuestions
 from hermesd.workspace import diffing
 
 _PROGRESS_TIMEOUT_S = 5
@@ -27,7 +27,7 @@ class Task:
         self,
         session: Session,
         peer: Peer,
-        link: Link,
+        link: LspConnection,
         hunks: PendingHunks,
         questions: PendingQuestions,
         place: types.Location,

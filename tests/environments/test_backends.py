@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from tests.execution import places
+from tests.environments import places
 from tests.support.installation import commit_all, eventually
 from tests.support.model import call
 from tests.workspace.scenes import notes, tree, turn, write

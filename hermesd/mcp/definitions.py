@@ -13,14 +13,18 @@ import msgspec
 from msgspec import Struct, structs
 
 from hermesd.core.config.mcp import McpServerConfig
-from hermesd.core.errors import InvalidInput
+from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import SECRET, SECRET_NAME
+from hermesd.mcp import project_file
 from hermesd.policy import launching
-from hermesd.tools.mcp import project_file
 
 Origin = Literal["config.toml", "editor", ".mcp.json"]
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+
+
+class Failure(HermesError):
+    """Why a server cannot be used, as the end of a sentence about it."""
 
 
 class Definition(Struct, frozen=True):

@@ -8,9 +8,9 @@ import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
-from hermesd.execution.backend import Backend, Env, Site
-from hermesd.execution.orphans import MARKER, kill_marked
-from hermesd.execution.process import Process
+from hermesd.environments.backend import Backend, Env, Site
+from hermesd.environments.orphans import MARKER, kill_marked
+from hermesd.environments.process import Process
 
 MAX_RUNNING = 16
 _MAX_REMEMBERED = 32
@@ -78,7 +78,7 @@ async def _close(backend: Backend) -> None:
 def _kind(site: Site) -> type[Backend]:
     if site.config.backend == "local":
         return Backend
-    from hermesd.execution import remote, sandbox
+    from hermesd.environments import remote, sandbox
 
     kinds = {"sandbox": sandbox.Sandbox, "ssh": remote.Ssh, "docker": remote.Docker, "apptainer": remote.Apptainer}
     return kinds[site.config.backend]

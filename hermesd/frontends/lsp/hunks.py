@@ -11,10 +11,10 @@ from msgspec import Struct
 from hermesd.core.frontend import Hunk, Permission, Reply
 from hermesd.core.pause import Pause
 from hermesd.core.text import clip, count
+from hermesd.frontends.lsp.actions import SOURCE
+from hermesd.frontends.lsp.buffers import Document, OpenBuffers
+from hermesd.frontends.lsp.link import LspConnection
 from hermesd.languages.positions import path_of, units
-from hermesd.lsp.actions import SOURCE
-from hermesd.lsp.buffers import Document, OpenBuffers
-from hermesd.lsp.link import Link
 from hermesd.workspace import diffing
 from hermesd.workspace.lines import split, to_lf
 
@@ -31,7 +31,7 @@ class _Review(Struct):
 
 
 class PendingHunks:
-    def __init__(self, link: Link, buffers: OpenBuffers, refresh_lenses: Callable[[], None]) -> None:
+    def __init__(self, link: LspConnection, buffers: OpenBuffers, refresh_lenses: Callable[[], None]) -> None:
         self._link = link
         self._buffers = buffers
         self._refresh_lenses = refresh_lenses

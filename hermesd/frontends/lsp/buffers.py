@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from hermesd.agent.services import Background
 from hermesd.core.errors import EditorStalled, HermesError
+from hermesd.frontends.lsp.link import LspConnection
 from hermesd.languages.positions import Position, Positions, path_of
-from hermesd.lsp.link import Link
 from hermesd.workspace import diffing, disk
 from hermesd.workspace.agreement import plain, same
 from hermesd.workspace.content import Content
@@ -42,7 +42,7 @@ def position(place: types.Position) -> Position:
 
 
 class OpenBuffers:
-    def __init__(self, link: Link, background: Background) -> None:
+    def __init__(self, link: LspConnection, background: Background) -> None:
         self.agreed: dict[Path, str] = {}
         self.encoding = "utf-16"
         self.can_edit = False

@@ -21,8 +21,7 @@ from mcp.client.oauth import (
 
 from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.text import one_line
-from hermesd.tools.mcp.definitions import Launch
-from hermesd.tools.mcp.offers import Failure
+from hermesd.mcp.definitions import Failure, Launch
 
 _UNHEARD_REDIRECT = "http://127.0.0.1:47311/{issuer_hash}/callback"
 

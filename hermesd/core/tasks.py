@@ -1,0 +1,91 @@
+"""Work that runs by itself, and its owners.
+
+The daemon cancels in one way only: through anyio's cancel scopes. No task is ever cancelled with asyncio's own
+`cancel`, so `anyio.CancelScope(shield=True)` is all that a step needs in order to stay whole.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from hermesd.core.errors import HermesError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Task(Generic[T]):
+    """A coroutine that runs in a cancel scope of its own. Cancelling somebody who waits for it leaves it running."""
+
+    def __init__(self, work: Coroutine[Any, Any, T]) -> None:
+        self.scope = anyio.CancelScope()
+        self.future = asyncio.create_task(self._run(work))
+
+    async def _run(self, work: Coroutine[Any, Any, T]) -> T | None:
+        with self.scope:
+            return await work
+        return None
+
+    @property
+    def done(self) -> bool:
+        return self.future.done()
+
+    def cancel(self) -> None:
+        self.scope.cancel()
+
+    async def wait(self) -> None:
+        """Waits until it has ended, in whatever way."""
+        if not self.done:
+            await asyncio.wait([self.future])
+
+    async def result(self) -> T | None:
+        """Waits, and returns or raises what the work did. None means that it was cancelled."""
+        await self.wait()
+        return self.future.result()
+
+
+class Tasks:
+    """Owns tasks. Whoever holds it calls `stop`, or `wait`, when it closes."""
+
+    def __init__(self) -> None:
+        self._running: set[Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def start(self, work: Coroutine[Any, Any, T], *, awaited: bool = False) -> Task[T]:
+        """Starts the work. A failure is logged, unless it is `awaited`: the caller then asks for the result."""
+
+        def ended(future: asyncio.Future[Any]) -> None:
+            self._running.discard(task)
+            if not future.cancelled() and (error := future.exception()) and not awaited:
+                trace = None if isinstance(error, HermesError) else error
+                logger.warning("A background job failed: %s", error, exc_info=trace)
+
+        self._running.add(task := Task(work))
+        task.future.add_done_callback(ended)
+        return task
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T | None:
+        """Runs work for a library that cancels with asyncio's `cancel`, and turns that into our kind of cancel."""
+        task = self.start(work, awaited=True)
+        try:
+            return await task.result()
+        except asyncio.CancelledError:
+            task.cancel()
+            await task.wait()
+            raise
+
+    async def wait(self) -> None:
+        for task in list(self._running):
+            await task.wait()
+
+    async def stop(self) -> None:
+        """Cancels them all, and waits until they have ended."""
+        for task in self._running:
+            task.cancel()
+        await self.wait()
