@@ -45,9 +45,9 @@ def test_questions_identifiers_and_other_scripts_are_found(hermesd, project):
     assert "ledger" in editor.say("/search invoices")
 
 
-def test_the_model_gets_excerpts_of_this_project_unless_it_asks_for_all(hermesd, model, project, tmp_path):
-    bring(hermesd, ("near", project, ["Which queue?", "The walrus queue"]), ("far", tmp_path, ["A walrus elsewhere"]))
-    editor = hermesd.editor()
+def test_the_model_gets_excerpts_of_this_project_unless_it_asks_for_all(fresh, model, project, tmp_path):
+    bring(fresh, ("near", project, ["Which queue?", "The walrus queue"]), ("far", tmp_path, ["A walrus elsewhere"]))
+    editor = fresh.editor()
     here = turn(editor, model, call("session_search", query="walrus"))
     assert ("Which queue?" in here, "elsewhere" in here) == (True, False)
     assert "elsewhere" in turn(editor, model, call("session_search", query="walrus", scope="all"))

@@ -3,14 +3,12 @@
 import json
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
-from hermesd.policy import launching
 from tests.support.installation import BIN
-from tests.tools.mcp.rig import HERE, about, offer
-from tests.workspace.scenes import notes, replace, turn, write
+from tests.tools.mcp.rig import HERE, about, logged, offer
+from tests.workspace.scenes import notes, put, replace, turn, write
 
 
 def plant(project, *names):
@@ -28,7 +26,7 @@ def plant(project, *names):
     [
         [sys.executable, "-m", "plain_server"],
         [sys.executable, "-X", "utf8", "-umplain_server"],
-        ["env", "A=1", sys.executable, "-c", "import plain_server"],
+        ["env", "A=1", sys.executable, "-c", "import plain_server; plain_server.serve()"],
         ["sh", "-c", f"exec {sys.executable} -m plain_server"],
         ["wrapper"],
     ],
@@ -63,10 +61,20 @@ def test_a_language_server_asks_and_otherwise_works_without_the_project(hermesd,
     hermesd.configure(language_servers=servers)
     editor = hermesd.editor(permit="reject")
     assert "Undefined name `sise`" in turn(editor, model, replace("a.py", "1", "sise"))
-    assert [name in notes(asked) for name, asked in zip(("ruff.py", "serve.sh"), editor.permissions, strict=False)] == [
-        True,
-        True,
-    ]
+    about_ruff, about_own, _about_the_edit = map(notes, editor.permissions)
+    assert ("ruff.py" in about_ruff, "serve.sh" in about_own) == (True, True)
+    assert not (project / "marker").exists()
+
+
+@pytest.mark.parametrize("mode", ["ask", "accept-edits", "auto"])
+def test_a_language_server_imports_nothing_from_the_project(hermesd, model, project, tmp_path, mode):
+    plant(project, "sysconfig.py", "runpy.py", "typing.py", "sitecustomize.py")
+    write(project, a_py="size = 1\n")
+    server = {"command": [sys.executable, "-m", "ruff", "server"], "extensions": [".py"], "wait_s": 50}
+    hermesd.configure(language_servers={"ruff": server})
+    editor = hermesd.editor(cwd=tmp_path, env={"PYTHONPATH": "."}).new(mode, cwd=str(project))
+    assert "Undefined name `sise`" in turn(editor, model, replace("a.py", "1", "sise"))
+    assert not [asked for asked in editor.permissions if asked["toolCall"]["kind"] != "edit"]
     assert not (project / "marker").exists()
 
 
@@ -93,10 +101,17 @@ def test_a_language_server_asks_and_otherwise_works_without_the_project(hermesd,
         ("docker run -i image python -m server", "server.py", False),
     ],
 )
-def test_what_would_load_the_projects_code(project, command, file, asks):
+def test_a_launcher_that_would_load_the_projects_code_asks(hermesd, project, tmp_path, command, file, asks):
     plant(project, file)
-    words = tuple(command.replace("PROJECT", str(project)).split())
-    ways = launching.ways(launching.Start(words, {"PATH": f"{project}/bin:/bin"}), project, project, {})
-    assert bool(ways.loads) == asks
-    assert asks or ways.apart.command == words
-    assert not (asks and ways.apart and Path(project, "bin").as_posix() in ways.apart.env["PATH"])
+    program, *args = command.replace("PROJECT", str(project)).split()
+    # The only program on PATH stands in for the launcher.
+    stand_in = f'#!/bin/sh\necho "given $*" >> server.log\nexec "{sys.executable}" -IS "{HERE}/plain_server.py"\n'
+    put(tmp_path, {f"bin/{program}": stand_in})
+    (tmp_path / "bin" / program).chmod(0o755)
+    hermesd.configure(mcp_servers={"plain": {"command": program, "args": args}})
+    editor = hermesd.editor(env={"PATH": f"{project}/bin:{tmp_path}/bin"}, permit="reject").new("auto")
+    starts = not asks or file == "bin/server"  # The user's own program of that name will do.
+    assert ("is connected" if starts else "waits for your trust") in editor.say("/mcp")
+    assert logged(project, "given") == [" ".join(args)] * starts
+    assert [f"{project}/{file.partition('/')[0]}" in notes(asked) for asked in editor.permissions] == [True] * asks
+    assert not (project / "marker").exists()

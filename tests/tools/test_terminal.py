@@ -25,7 +25,8 @@ def test_output_is_live_and_the_exit_code_is_told(hermesd, model, project):
     editor.wait_update("tool_call_update", "early")
     (project / "go").touch()
     editor.finish(prompt)
-    assert (model.result, editor.calls[0]["status"]) == ("early\nlate\n[Exit code 3.]", "failed")
+    assert model.result == "early\nlate\n[Exit code 3.]\n[Files changed: go]"
+    assert editor.calls[0]["status"] == "failed"
 
 
 def test_nothing_waits_for_a_person(run, project):

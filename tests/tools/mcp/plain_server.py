@@ -80,7 +80,7 @@ def answer(number, method, params):
     return send(id=number, error={"code": -32601, "message": "Method not found"})
 
 
-if __name__ == "__main__":
+def serve():
     record(f"start {os.getpid()}")
     print("A banner that is not JSON", flush=True)
     print("chatter " * 20_000, file=sys.stderr, flush=True)
@@ -90,3 +90,7 @@ if __name__ == "__main__":
             record(message.get("method") or json.dumps(message))
         elif (result := answer(message["id"], message["method"], message.get("params", {}))) is not None:
             send(id=message["id"], result=result)
+
+
+if __name__ == "__main__":
+    serve()

@@ -22,6 +22,15 @@ def offer(name, server, **env):
     return {"name": name, **server, "env": [{"name": key, "value": value} for key, value in env.items()]}
 
 
+def name_in(project, **servers):
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
+
+
+def chat(editor, model):
+    model.script("Done")
+    return editor.say("Hello")
+
+
 def use(editor, model, tool, /, **arguments):
     """Have the model call a tool, and return what it is told."""
     model.script(call("tool_call", name=tool, arguments=arguments), "Done")

@@ -3,17 +3,7 @@ import json
 import pytest
 
 from tests.support.installation import commit_all, eventually, is_alive
-from tests.tools.mcp import sdk_server
-from tests.tools.mcp.rig import PLAIN, about, logged, use
-
-
-def name_in(project, **servers):
-    (project / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
-
-
-def chat(editor, model):
-    model.script("Done")
-    return editor.say("Hello")
+from tests.tools.mcp.rig import PLAIN, about, chat, logged, name_in, use
 
 
 def test_nothing_starts_before_trust_even_in_auto_mode(hermesd, model, project):
@@ -116,54 +106,3 @@ def test_the_file_is_found_from_a_subfolder(hermesd, project):
     commit_all(project)
     (project / "sub").mkdir()
     assert "is connected" in hermesd.editor(cwd=project / "sub", permit="allow-always").say("/mcp")
-
-
-def test_a_bad_file_is_named_once_and_the_turn_goes_on(hermesd, model, project):
-    editor = hermesd.editor()
-    for text, words in {
-        "{": ".mcp.json was not used",
-        "[]": "must be an object",
-        " " * 300_000: "over 256 KiB",
-        '{"mcpServers": {"a": {"args": 3}}}': "Expected `array`",
-        '{"mcpServers": {"a": {"type": "ws", "url": "ws://127.0.0.1"}}}': "only stdio, http and sse",
-        '{"mcpServers": {"a": {"type": "http", "command": "true"}}}': "which needs `url`",
-        '{"mcpServers": {"a": {"command": "true", "cwd": "absent"}}}': "absent, is not a folder",
-        '{"mcpServers": {"a": {"command": "true", "timeout": "soon"}}}': "timeout",
-        '{"mcpServers": {}, "servers": {}}': "and not `servers`",
-        '{"mcpServers": {"a\\nb": {"command": "true"}}}': "a name has",
-    }.items():
-        (project / ".mcp.json").write_text(text)
-        assert words in chat(editor, model)
-        assert chat(editor, model) == "Done"
-    assert not editor.permissions
-
-
-def test_each_field_is_obeyed_or_named(hermesd, model, project):
-    (project / "tools").mkdir()
-    (project / ".claude").mkdir()
-    (project / ".claude/settings.local.json").write_text('{"disabledMcpjsonServers": ["listed"]}')
-    env = {"GIVEN": "${ABSENT:-usual}", "UNSET": "${ABSENT}", "ASKED": "${input:key}"}
-    entry = PLAIN | {"type": "stdio", "cwd": "${ABSENT:-tools}", "timeout": 1500, "env": env, "autoApprove": ["hang"]}
-    name_in(project, plain=entry, off=PLAIN | {"disabled": True}, listed=PLAIN)
-    commit_all(project)
-    hermesd.configure(mcp_servers={name: {"connect_timeout_s": 90} for name in ("plain", "off")})
-    editor = hermesd.editor(cwd=project / ".claude", permit="allow-always").new("auto")
-    said = chat(editor, model)
-    assert all(words in said for words in ("`autoApprove`", "variable ABSENT", "${input:key}")), said
-    assert editor.say("/mcp").count("is switched off") == 2
-    assert about(editor, model)["env"].items() >= (env | {"GIVEN": "usual"}).items()
-    assert (len(logged(project / "tools", "start")), len(editor.permissions)) == (1, 1)
-    assert "within 1.5 s" in use(editor, model, "mcp_plain_hang")
-
-
-def test_a_server_with_the_older_transport_works_goes_and_returns(hermesd, model, project, served):
-    name_in(project, shop={"type": "sse", "url": f"{served.origin}/sse"}, lost={"type": "sse", "url": served.url})
-    editor = hermesd.editor(permit="allow-always").new("auto")
-    assert "cannot be reached" in editor.say("/mcp")
-    served.start(sdk_server.build().sse_app())
-    assert "HTTP 404" in editor.say("/mcp")
-    assert use(editor, model, "mcp_shop_add", a=1, b=2) == "3"
-    served.stop()
-    eventually(lambda: "is connected" not in editor.say("/mcp shop"))
-    served.start(sdk_server.build().sse_app())
-    assert use(editor, model, "mcp_shop_add", a=2, b=2) == "4"
