@@ -5,8 +5,10 @@ import re
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from hermesd.core.errors import HermesError
+from hermesd.environments.repository import work_tree
 
 # No transport is allowed, since a partial clone would fetch what it lacks with a command of its own choosing.
 OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
@@ -36,6 +38,10 @@ _SHALLOW_VERBS = frozenset({
 _MAX_INCLUDES = 50
 # A git in a container may accept a repository that the one here would not, so its settings are read regardless.
 _LOOK = ("git", "-c", "core.fsmonitor=", "-c", "safe.directory=*", "-c", "safe.bareRepository=all")
+
+
+class Git(Protocol):
+    def __call__(self, top: Path, *arguments: str, input: bytes = b"") -> bytes: ...
 
 
 class Failed(HermesError):
@@ -72,6 +78,11 @@ def run(
     if verb == "diff":
         words.insert(at + 1, "--no-ext-diff")
     return _call(folder, env, verb, [*launcher, "git", *options, *words], input, timeout_s)
+
+
+def runner(env: Mapping[str, str], launcher: Sequence[str] = ()) -> Git:
+    """`run`, with its environment and launcher fixed."""
+    return lambda top, *arguments, input=b"": run(top, env, *arguments, input=input, launcher=launcher)
 
 
 def disarming(folder: Path, env: Mapping[str, str], verb: str) -> tuple[list[str], list[str]]:
@@ -133,8 +144,7 @@ def _settings(folder: Path, env: dict[str, str]) -> Iterator[tuple[str, str, str
 
 
 def _top(folder: Path) -> Path:
-    real = folder.resolve()
-    return next((path for path in (real, *real.parents) if os.path.lexists(path / ".git")), real)
+    return work_tree(real := folder.resolve()) or real
 
 
 def _environment(folder: Path, env: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A session's shell: the backend that its commands run in, and the processes that it has left running."""
+"""A session's shell: the environment that its commands run in, and the processes that it has left running."""
 
 import asyncio
 import itertools
@@ -6,9 +6,11 @@ import secrets
 
 import anyio
 from anyio import to_thread
+from msgspec import structs
 
 from hermesd.core.errors import HermesError
-from hermesd.environments.backend import Backend, Env, Site
+from hermesd.environments import kinds
+from hermesd.environments.environment import Env, Environment, Site
 from hermesd.environments.orphans import MARKER, kill_marked
 from hermesd.environments.process import Process
 
@@ -20,7 +22,7 @@ class Jobs:
     def __init__(self) -> None:
         self.processes: dict[str, Process] = {}
         self._numbers = itertools.count(1)
-        self._backends: dict[Site, Backend] = {}
+        self._environments: dict[Site, Environment] = {}
         self._opening = asyncio.Lock()
         self._marker = ""
 
@@ -28,22 +30,22 @@ class Jobs:
     def running(self) -> int:
         return sum(process.alive for process in self.processes.values())
 
-    async def backend(self, site: Site, env: Env) -> Backend:
-        """Opened on first need, and again if it has been lost. There is no falling back on another."""
+    async def environment(self, site: Site, env: Env) -> Environment:
+        """The site's environment, opened on first need and again if it has been lost. No other ever stands in."""
         async with self._opening:
-            if (known := self._backends.get(site)) and known.usable:
+            if (known := self._environments.get(site)) and known.usable:
                 return known
             if known:
-                await _close(self._backends.pop(site))
+                await _close(self._environments.pop(site))
             self._marker = self._marker or f"{env[MARKER]}{secrets.token_hex(4)}"
-            backend = _kind(site)(site, self._marker)
+            environment = kinds.create(structs.replace(site, marker=self._marker))
             try:
-                await backend.open(env)
+                await environment.open(env)
             except BaseException:
-                await _close(backend)
+                await _close(environment)
                 raise
-            self._backends[site] = backend
-            return backend
+            self._environments[site] = environment
+            return environment
 
     def add(self, process: Process) -> str:
         for name in [name for name, old in self.processes.items() if not old.alive][:-_MAX_REMEMBERED]:
@@ -64,21 +66,12 @@ class Jobs:
                 for process in self.processes.values():
                     if process.alive:
                         group.start_soon(process.kill)
-            while self._backends:
-                await self._backends.popitem()[1].close()
+            while self._environments:
+                await self._environments.popitem()[1].close()
             if self._marker:
                 await to_thread.run_sync(kill_marked, self._marker)  # Those that made daemons of themselves.
 
 
-async def _close(backend: Backend) -> None:
+async def _close(environment: Environment) -> None:
     with anyio.CancelScope(shield=True):
-        await backend.close()
-
-
-def _kind(site: Site) -> type[Backend]:
-    if site.config.backend == "local":
-        return Backend
-    from hermesd.environments import remote, sandbox
-
-    kinds = {"sandbox": sandbox.Sandbox, "ssh": remote.Ssh, "docker": remote.Docker, "apptainer": remote.Apptainer}
-    return kinds[site.config.backend]
+        await environment.close()

@@ -12,6 +12,7 @@ import re
 import secrets
 import shlex
 import time
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,9 +21,10 @@ import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
-from hermesd.environments.backend import QUIET, START_TIMEOUT_S, UNSETTLING, Backend, Env, Site, git_folders
+from hermesd.environments.environment import QUIET, START_TIMEOUT_S, UNSETTLING, Env, Environment, Site
 from hermesd.environments.orphans import MARKER
 from hermesd.environments.process import Listener, Process
+from hermesd.environments.repository import git_folders
 from hermesd.relay.places import make_private
 
 _JOB = "HERMESD_JOB"  # marks a command's processes on the far side
@@ -42,8 +44,8 @@ _END = (
 _END_TIMEOUT_S = 8
 
 
-class _FarProcess(Process):
-    """The exit code is the shell's own. That of the program which carries it says nothing about the command."""
+class _RemoteProcess(Process):
+    """A command that ssh or a container's engine carries. The exit code is the shell's own, not the carrier's."""
 
     def __init__(self, command: str, listener: Listener | None, job: str, end: Callable[[], Awaitable[None]]) -> None:
         super().__init__(command, listener)
@@ -101,12 +103,18 @@ class _FarProcess(Process):
         """What the carrier wrote last may not have been read yet, so the end of its output counts instead."""
 
 
-class Remote(Backend):
-    """A keeper there ends all that the session started once its input closes, as it does if the daemon dies."""
+class Remote(Environment):
+    """Runs commands through a carrier program, such as ssh.
 
-    def __init__(self, site: Site, marker: str) -> None:
-        super().__init__(site, marker)
-        self.note = f"Commands run {site.config.place}, on the same workspace files, but with the programs found there."
+    A keeper process there ends all that the session started once its input closes, as it does if the daemon dies.
+    """
+
+    _PLACE = "in {0.image}"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.place = self._PLACE.format(site.config)
+        self._note = f"Commands run {self.place}, on the same workspace files, but with the programs found there."
         self._name = f"hermesd-{secrets.token_hex(6)}"
         self._keeper: Process | None = None
 
@@ -114,19 +122,19 @@ class Remote(Backend):
     def usable(self) -> bool:
         return not (self._keeper and self._keeper.exited)
 
-    def carrier(self) -> Sequence[str]:
+    @abstractmethod
+    def _carrier(self) -> Sequence[str]:
         """The arguments that run `_OBEY` there."""
-        raise NotImplementedError
 
     async def start(
         self, command: str, cwd: Path, env: Env, *, stdin: bool = False, listener: Listener | None = None
     ) -> Process:
-        job, here = f"{self._name}-{secrets.token_hex(4)}", self.environment(env, Path("/"))
+        job, here = f"{self._name}-{secrets.token_hex(4)}", self._variables(env, Path("/"))
         there = {**QUIET, _JOB: job, **self._marked(here)}
         words = ["env", *(f"{k}={v}" for k, v in there.items()), "sh", "-c", _SUPERVISE, "sh", str(cwd), command]
         line = shlex.join([*words, "2" if listener else "1"]).replace("\n", "'\"$n\"'")
-        process = _FarProcess(command, listener, job, partial(self._end, job, env))
-        await process.start(self.carrier(), Path("/"), here, stdin=True)
+        process = _RemoteProcess(command, listener, job, partial(self._end, job, env))
+        await process.start(self._carrier(), Path("/"), here, stdin=True)
         process.send(f"n=$(printf '\\n_'); n=${{n%_}}; exec {line}\n".encode())
         if not stdin:
             process.close_input()
@@ -144,7 +152,7 @@ class Remote(Backend):
 
     async def _keep(self, arguments: Sequence[str], env: Env) -> None:
         keeper = self._keeper = await Process("").start(
-            arguments, Path("/"), self.environment(env, Path("/")), stdin=True
+            arguments, Path("/"), self._variables(env, Path("/")), stdin=True
         )
         keeper.send(
             "[ -r /proc/self/environ ] || { echo 'It must be Linux, with /proc.'; exit; }; "
@@ -153,14 +161,14 @@ class Remote(Backend):
         deadline = time.monotonic() + START_TIMEOUT_S
         while not self._is_ready(keeper):
             if await keeper.wait(0.02) or time.monotonic() > deadline:
-                raise self.refusal(keeper.output.since(0, 2000) or "it did not answer.")
-        await self.prove_same_files(env)
+                raise self._refusal(keeper.output.since(0, 2000) or "it did not answer.")
+        await self._prove_same_files(env)
 
     def _is_ready(self, keeper: Process) -> bool:
         return f"{self._name} is ready" in keeper.output.since(0, 8000)
 
     async def _end(self, job: str, env: Env) -> None:
-        ender = await Process("").start(self.carrier(), Path("/"), self.environment(env, Path("/")), stdin=True)
+        ender = await Process("").start(self._carrier(), Path("/"), self._variables(env, Path("/")), stdin=True)
         try:
             ender.send(f"{_END}{job}\n".encode())
             ender.close_input()
@@ -171,9 +179,9 @@ class Remote(Backend):
 
     def _binds(self, env: Env) -> list[str]:
         home = Path(os.path.realpath(env.get("HOME", "/")))
-        around = [f for root in self.roots for f in git_folders(root) if not home.is_relative_to(f)]
+        around = [f for root in self._roots for f in git_folders(root) if not home.is_relative_to(f)]
         arguments = []
-        for folder in dict.fromkeys((*around, *self.roots)):
+        for folder in dict.fromkeys((*around, *self._roots)):
             csv.writer(row := io.StringIO(), lineterminator="").writerow(
                 ["type=bind", f"source={folder}", f"destination={folder}"]
             )
@@ -184,24 +192,25 @@ class Remote(Backend):
 class Ssh(Remote):
     """The system's ssh, so that the user's own config, agent and known hosts apply. One connection serves all."""
 
+    _PLACE = "on {0.host}"
     _socket = ""
 
     async def open(self, env: Env) -> None:
-        self._program = self.find(env, self.config.program or "ssh")
+        self._program = self._find(env, self._config.program or "ssh")
         try:
             make_private(folder := f"/tmp/hermesd-{os.getuid()}")  # A socket's path must be short.
         except OSError as error:
-            raise self.refusal(str(error)) from None
+            raise self._refusal(str(error)) from None
         self._socket = f"{folder}/{self._name}"
-        await self._keep(self.carrier("yes"), env)
+        await self._keep(self._carrier("yes"), env)
 
-    def carrier(self, master: str = "no") -> Sequence[str]:
+    def _carrier(self, master: str = "no") -> Sequence[str]:
         # Ssh keeps the first value that it is given, so the user's options can change only the last three.
         fixed = [f"ControlMaster={master}", f"ControlPath={self._socket}", "ControlPersist=no", "BatchMode=yes"]
         fixed += ["RemoteCommand=none", "ClearAllForwardings=yes"]
         defaults = ["ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=3"]
-        options = [*(f"-o{option}" for option in fixed), *self.options, *(f"-o{option}" for option in defaults)]
-        return [self._program, "-T", *options, "--", self.config.host, f"exec sh -c '{_OBEY}'"]
+        options = [*(f"-o{option}" for option in fixed), *self._options, *(f"-o{option}" for option in defaults)]
+        return [self._program, "-T", *options, "--", self._config.host, f"exec sh -c '{_OBEY}'"]
 
     async def close(self) -> None:
         await super().close()
@@ -213,13 +222,13 @@ class Docker(Remote):
     """One container for the session, with the keeper as its first process."""
 
     async def open(self, env: Env) -> None:
-        self._program = self.find(env, *([self.config.program] if self.config.program else ["docker", "podman"]))
+        self._program = self._find(env, *([self._config.program] if self._config.program else ["docker", "podman"]))
         # Files that commands make must be the user's own. Rootless podman maps the container's root to the user.
         user = [] if "podman" in Path(self._program).name else ["--user", f"{os.getuid()}:{os.getgid()}"]
-        arguments = ["--rm", "--interactive", "--name", self._name, *user, *self._binds(env), *self.options]
-        await self._keep([self._program, "run", *arguments, "--entrypoint", "sh", self.config.image, "-c", _OBEY], env)
+        arguments = ["--rm", "--interactive", "--name", self._name, *user, *self._binds(env), *self._options]
+        await self._keep([self._program, "run", *arguments, "--entrypoint", "sh", self._config.image, "-c", _OBEY], env)
 
-    def carrier(self) -> Sequence[str]:
+    def _carrier(self) -> Sequence[str]:
         return [self._program, "exec", "--interactive", self._name, "sh", "-c", _OBEY]
 
 
@@ -227,13 +236,13 @@ class Apptainer(Remote):
     """A container for each command. Its processes are our own descendants, so it needs no keeper."""
 
     async def open(self, env: Env) -> None:
-        program = self.find(env, *([self.config.program] if self.config.program else ["apptainer", "singularity"]))
-        scratch = await to_thread.run_sync(self.make_scratch, env)
+        program = self._find(env, *([self._config.program] if self._config.program else ["apptainer", "singularity"]))
+        scratch = await to_thread.run_sync(self._make_scratch, env)
         self._arguments = [program, "--silent", "exec", "--contain", "--cleanenv", "--workdir", str(scratch)]
-        self._arguments += ["--pwd", "/", *self._binds(env), *self.options, os.path.expanduser(self.config.image)]
-        await self.prove_same_files(env)
+        self._arguments += ["--pwd", "/", *self._binds(env), *self._options, os.path.expanduser(self._config.image)]
+        await self._prove_same_files(env)
 
-    def carrier(self) -> Sequence[str]:
+    def _carrier(self) -> Sequence[str]:
         return [*self._arguments, "sh", "-c", _OBEY]
 
     def _marked(self, here: Env) -> Env:

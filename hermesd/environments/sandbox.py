@@ -12,8 +12,9 @@ from pathlib import Path
 from anyio import to_thread
 
 from hermesd.environments import seccomp
-from hermesd.environments.backend import Backend, Env, git_folders, git_pointer
+from hermesd.environments.environment import Env, Environment
 from hermesd.environments.process import Listener, Process
+from hermesd.environments.repository import git_folders, pointer
 
 _TMP = Path("/tmp")
 _EMPTIED = ("/run", "/var/tmp")
@@ -34,58 +35,63 @@ _SECRETS = """
 _SECRET_VARIABLE = re.compile(
     r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API)?KEY(_|$)|_SOCK$|^DBUS_|^XDG_RUNTIME_DIR$", re.I
 )
+_HIT_A_WALL = re.compile(r"Read-only file system|Network is unreachable|not permitted|resol(ve|ution)|refused")
 _MAX_SEARCHED_FOLDERS = 2000
 # Bubblewrap reads its filter from a descriptor. This way the whole sandbox is one list of arguments.
 _WITH_FILTER = 'exec "$@" 9< <(printf "$0")'
 
 
-class Sandbox(Backend):
-    note = (
+class Sandbox(Environment):
+    sandboxed = True
+    _note = (
         "Commands run in a sandbox: no network, and only the workspace (but not .git) and /tmp are writable. "
         "Each command has its own localhost. Leave it to the user to commit or download."
     )
 
     async def open(self, env: Env) -> None:
         if platform.system() != "Linux" or platform.machine() not in seccomp.MACHINES:
-            raise self.refusal("it needs Linux on x86-64 or ARM64.")
-        self._bwrap, self._bash = self.find(env, self.config.program or "bwrap"), self.find(env, "bash")
+            raise self._refusal("it needs Linux on x86-64 or ARM64.")
+        self._bwrap, self._bash = self._find(env, self._config.program or "bwrap"), self._find(env, "bash")
         homes = [env.get("HOME", "/")]
         with contextlib.suppress(KeyError):
             homes.append(pwd.getpwuid(os.getuid()).pw_dir)
         self._homes = {Path(os.path.realpath(home)) for home in homes if os.path.isdir(home)} - {Path("/"), _TMP}
-        for guarded in (*self._homes, self.site.all_state, _TMP):
-            if self.holds(guarded):
-                raise self.refusal(f"the workspace holds {guarded}, which it could then not guard. Open a project.")
-        for root in self.roots:
-            if root.is_relative_to(self.site.all_state) and self.site.state / "worktrees" not in root.parents:
-                raise self.refusal(f"{root} is part of hermesd's own state.")
-        self._tmp = await to_thread.run_sync(self.make_scratch, env)
-        await self.prove_same_files(env)
+        for guarded in (*self._homes, self._site.all_state, _TMP):
+            if self._holds(guarded):
+                raise self._refusal(f"the workspace holds {guarded}, which it could then not guard. Open a project.")
+        for root in self._roots:
+            if root.is_relative_to(self._site.all_state) and self._site.state / "worktrees" not in root.parents:
+                raise self._refusal(f"{root} is part of hermesd's own state.")
+        self._tmp = await to_thread.run_sync(self._make_scratch, env)
+        await self._prove_same_files(env)
 
     async def start(
         self, command: str, cwd: Path, env: Env, *, stdin: bool = False, listener: Listener | None = None
     ) -> Process:
-        arguments = [*await self.launcher(env), "--chdir", str(cwd), self._bash, "-c", command]
+        arguments = [*await self._launcher(env), "--chdir", str(cwd), self._bash, "-c", command]
         process = Process(command, listener, sandboxed=True)
-        return await process.start(arguments, cwd, self.environment(env, cwd), stdin=stdin)
+        return await process.start(arguments, cwd, self._variables(env, cwd), stdin=stdin)
 
-    async def launcher(self, env: Env) -> Sequence[str]:
-        rules = seccomp.program(platform.machine(), allow_unix_sockets=self.config.allow_unix_sockets)
+    def note_for(self, output: str) -> str:
+        return super().note_for(output) or (self._note if _HIT_A_WALL.search(output) else "")
+
+    async def _launcher(self, env: Env) -> Sequence[str]:
+        rules = seccomp.program(platform.machine(), allow_unix_sockets=self._config.allow_unix_sockets)
         return [
             *(self._bash, "-p", "-c", _WITH_FILTER, "".join(f"\\x{byte:02x}" for byte in rules)),
             *(self._bwrap, "--unshare-all", "--cap-drop", "ALL", "--seccomp", "9"),
             *await to_thread.run_sync(self._mounts, env),
         ]
 
-    def environment(self, env: Env, cwd: Path) -> dict[str, str]:
+    def _variables(self, env: Env, cwd: Path) -> dict[str, str]:
         kept = {
             name: value for name, value in env.items() if not _SECRET_VARIABLE.search(name) or "_CONFIG_KEY_" in name
         }
         caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
-        return super().environment(kept | caches, cwd)
+        return super()._variables(kept | caches, cwd)
 
     def _mounts(self, env: Env) -> list[str]:
-        secrets = [self.site.all_state, *(home / name for home in self._homes for name in _SECRETS.split())]
+        secrets = [self._site.all_state, *(home / name for home in self._homes for name in _SECRETS.split())]
         secrets = [Path(os.path.realpath(path)) for path in secrets if os.path.exists(path)]
         shown = self._shown(env, secrets)
         emptied = {
@@ -94,21 +100,21 @@ class Sandbox(Backend):
             *(Path(p).resolve() for p in _EMPTIED if os.path.isdir(p)),
         }
         # /tmp lasts from one command to the next, so no mount point may lie where a command could replace its parent.
-        emptied |= {_TMP / path.parts[2] for path in (*emptied, *shown, *secrets, *self.roots) if _TMP in path.parents}
+        emptied |= {_TMP / path.parts[2] for path in (*emptied, *shown, *secrets, *self._roots) if _TMP in path.parents}
         mounts: dict[Path, tuple[object, ...]] = {Path("/"): ("--ro-bind", "/"), _TMP: ("--bind", self._tmp)}
         mounts |= {Path("/dev"): ("--dev",), Path("/proc"): ("--proc",)}
         mounts |= dict.fromkeys(emptied, ("--tmpfs",))
         mounts |= {p: ("--symlink", os.readlink(p)) if os.path.islink(p) else ("--ro-bind-try", p) for p in shown}
         mounts |= {path: ("--ro-bind", "/dev/null") for path in secrets if not path.is_dir()}
-        mounts |= {root: ("--bind", root) for root in self.roots}
+        mounts |= {root: ("--bind", root) for root in self._roots}
         mounts |= {path: ("--ro-bind-try", path) for path in self._repositories()}
         ordered = sorted(mounts, key=lambda path: len(path.parts))
         sealed = (word for path in ordered if mounts[path] == ("--tmpfs",) for word in ("--remount-ro", path))
-        return [*(str(word) for path in ordered for word in (*mounts[path], path)), *self.options, *map(str, sealed)]
+        return [*(str(word) for path in ordered for word in (*mounts[path], path)), *self._options, *map(str, sealed)]
 
     def _shown(self, env: Env, secrets: list[Path]) -> list[Path]:
         """What is brought back, read-only, into the folders that are emptied."""
-        wanted = [*map(Path, _STILL_NEEDED), *(folder for root in self.roots for folder in git_folders(root))]
+        wanted = [*map(Path, _STILL_NEEDED), *(folder for root in self._roots for folder in git_folders(root))]
         for home in self._homes:
             with contextlib.suppress(OSError):
                 wanted += [path for path in home.iterdir() if not path.name.startswith(".")]
@@ -116,27 +122,27 @@ class Sandbox(Backend):
         for folder in (Path(os.path.normpath(p)) for p in env.get("PATH", "").split(":") if os.path.isabs(p)):
             if any(hidden in folder.parents for hidden in (*self._homes, _TMP)):
                 wanted.append(folder.parent if os.path.exists(folder.parent / "pyvenv.cfg") else folder)
-        worktrees, shown = self.site.state / "worktrees", set[Path]()
+        worktrees, shown = self._site.state / "worktrees", set[Path]()
         for path in sorted(filter(os.path.exists, wanted), key=lambda path: len(path.parts)):
             real = Path(os.path.realpath(path))
             secret = any(real.is_relative_to(hidden) for hidden in secrets)
-            own = worktrees in path.parents and any(path in root.parents for root in self.roots)
+            own = worktrees in path.parents and any(path in root.parents for root in self._roots)
             # What lies in a folder that shows needs no mount, unless an emptied folder comes between.
             covered = next((up in shown for up in path.parents if up in shown or up in (*self._homes, *secrets)), False)
-            if (own or not secret) and not (covered or self.holds(path) or real in (*self._homes, _TMP, Path("/"))):
+            if (own or not secret) and not (covered or self._holds(path) or real in (*self._homes, _TMP, Path("/"))):
                 shown.add(path)
         return sorted(shown)
 
     def _repositories(self) -> Iterator[Path]:
         """Each .git in the workspace, nearest first, and what it leads to there."""
-        waiting = deque(self.roots)
+        waiting = deque(self._roots)
         for _ in range(_MAX_SEARCHED_FOLDERS):
             if not waiting:
                 return
             with contextlib.suppress(OSError), os.scandir(waiting.popleft()) as entries:
                 for entry in entries:
                     if entry.name == ".git":
-                        places = Path(os.path.realpath(entry)), git_pointer(Path(entry))
-                        yield from (path for path in places if path and self.holds(path) and path not in self.roots)
+                        places = Path(os.path.realpath(entry)), pointer(Path(entry))
+                        yield from (path for path in places if path and self._holds(path) and path not in self._roots)
                     elif entry.is_dir(follow_symlinks=False) and entry.name not in ("node_modules", ".venv"):
                         waiting.append(Path(entry))

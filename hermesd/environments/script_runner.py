@@ -1,4 +1,4 @@
-"""The child's side of execute_code. Its text is handed to the backend's own Python, which may be as old as 3.8.
+"""The child's side of execute_code. Its text is handed to the environment's own Python, which may be as old as 3.8.
 
 The script and each answer arrive as a line of JSON on standard input, and requests leave on standard error.
 """

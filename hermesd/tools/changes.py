@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -12,8 +11,7 @@ from msgspec import structs
 from hermesd.core.entries import Folder
 from hermesd.core.errors import HermesError
 from hermesd.core.text import listed, one_line, scrub
-from hermesd.environments import git
-from hermesd.environments.backend import Backend
+from hermesd.environments.environment import Environment
 from hermesd.environments.process import Process
 from hermesd.tools.tool import Host, Outcome, shown
 from hermesd.workspace.content import content_of
@@ -29,8 +27,8 @@ _MAX_NAMED = 8
 class Changes:
     """What happens to files between `watch` and `collect`, which may alternate."""
 
-    def __init__(self, host: Host, backend: Backend, cwd: Path, command: str) -> None:
-        self._host, self._backend, self._cwd, self._command = host, backend, cwd, command
+    def __init__(self, host: Host, environment: Environment, cwd: Path, command: str) -> None:
+        self._host, self._environment, self._cwd, self._command = host, environment, cwd, command
         self._label = f"`{one_line(command, 60)}`"
         self._watch: Watch | None = None
         self._changes: list[Change] = []
@@ -49,8 +47,8 @@ class Changes:
             raise
 
     async def watch(self) -> None:
-        host, env = self._host, self._backend.environment(self._host.env, self._cwd)
-        run_git = partial(_run_git, env, tuple(await self._backend.launcher(env)))
+        host = self._host
+        run_git = await self._environment.git_runner(host.env, self._cwd)
         # Outside the workspace, only a repository is watched: a folder such as /tmp is everybody's.
         folders = [*host.territory.roots, *filter(work_tree, [self._cwd])]
         try:
@@ -110,10 +108,6 @@ class Changes:
 
     def _names(self, paths: Iterable[str]) -> str:
         return scrub(listed((shown(self._host.cwd, Path(path)) for path in paths), _MAX_NAMED))
-
-
-def _run_git(env: dict[str, str], launcher: tuple[str, ...], top: Path, *arguments: str, input: bytes = b"") -> bytes:
-    return git.run(top, env, *arguments, input=input, launcher=launcher)
 
 
 def _decoded(files: list[Difference]) -> list[Change]:

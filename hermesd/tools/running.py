@@ -1,13 +1,13 @@
-"""What commands and scripts have in common: the backend, live output, and the report."""
+"""What commands and scripts have in common: the environment, live output, and the report."""
 
-import re
 import time
 from collections.abc import Callable
 
 from anyio import to_thread
 
 from hermesd.core.events import OutputStreamed
-from hermesd.environments.backend import Backend, Site
+from hermesd.environments import kinds
+from hermesd.environments.environment import Environment, Site
 from hermesd.environments.jobs import MAX_RUNNING
 from hermesd.environments.process import Process
 from hermesd.tools.tool import Call, Host
@@ -16,13 +16,19 @@ from hermesd.workspace.content import Content
 MAX_TIMEOUT_S = 3600
 _LIVE_INTERVAL_S = 0.1
 _LIVE_CHARS = 8000
-_HIT_A_WALL = re.compile(r"Read-only file system|Network is unreachable|not permitted|resol(ve|ution)|refused")
 
 
-async def backend_of(host: Host) -> Backend:
-    territory = host.territory
-    site = Site(host.config.terminal, territory.roots, territory.state, territory.all_state)
-    return await host.jobs.backend(site, host.env)
+def environment_of(host: Host) -> Environment:
+    """Where the host's commands would run. Nothing is started, so this is safe before the gate."""
+    return kinds.create(_site(host))
+
+
+async def open_environment(host: Host) -> Environment:
+    return await host.jobs.environment(_site(host), host.env)
+
+
+def _site(host: Host) -> Site:
+    return Site(host.config.terminal, host.territory.roots, host.territory.state, host.territory.all_state)
 
 
 async def follow(call: Call, process: Process, timeout_s: float, paused: Callable[[], bool] = lambda: False) -> bool:
@@ -63,13 +69,12 @@ def _decode(data: bytes) -> tuple[str | None, str]:
     return content.text, content.encoding
 
 
-async def report(call: Call, process: Process, state: str, backend: Backend | None = None) -> str:
+async def report(call: Call, process: Process, state: str, environment: Environment | None = None) -> str:
     output, encoding = await to_thread.run_sync(process.take_output(call.limit_chars // 2).read, _decode)
     output = output.removesuffix("\n")
     text = f"{output}\n[{state}]" if output else f"[{state}]"
     if encoding != "utf-8":
         text += f"\n[The output was not UTF-8, and was read as {encoding}.]"
-    if backend and backend.note and (not backend.noted or (process.sandboxed and _HIT_A_WALL.search(output))):
-        backend.noted = True
-        return f"{text}\n[{backend.note}]"
+    if environment and (note := environment.note_for(output)):
+        text += f"\n[{note}]"
     return text

@@ -21,7 +21,7 @@ from hermesd.policy.gate import Acts, Effect
 from hermesd.providers.exchange import Json
 from hermesd.tools import script_results, unknown_arguments
 from hermesd.tools.changes import Changes
-from hermesd.tools.running import MAX_TIMEOUT_S, backend_of, follow, report, state_of
+from hermesd.tools.running import MAX_TIMEOUT_S, environment_of, follow, open_environment, report, state_of
 from hermesd.tools.tool import Call, Host, Outcome, Tool
 
 MAX_CALLS = 200
@@ -50,17 +50,17 @@ class ExecuteCode(Tool, frozen=True):
         return CallView(f"Run a Python script: {one_line(self.code, 120)}", "execute", command=self.code)
 
     async def effect(self, host: Host) -> Effect:
-        config = host.config.terminal
-        description = f"# Runs {config.place}.\n{self.code}" if config.place else self.code
+        environment = environment_of(host)
+        description = f"# Runs {environment.place}.\n{self.code}" if environment.place else self.code
         danger = await to_thread.run_sync(danger_in_python, self.code)
-        return Acts(description, danger, sandboxed=config.backend == "sandbox")
+        return Acts(description, danger, sandboxed=environment.sandboxed)
 
     async def run(self, call: Call) -> Outcome:
-        host, backend = call.host, await backend_of(call.host)
-        server = _Server(host, Changes(host, backend, host.cwd, self.code))
+        host, environment = call.host, await open_environment(call.host)
+        server = _Server(host, Changes(host, environment, host.cwd, self.code))
         command = await to_thread.run_sync(_command)
         process = await server.changes.start(
-            lambda: backend.start(command, host.cwd, host.env, stdin=True, listener=server.hear)
+            lambda: environment.start(command, host.cwd, host.env, stdin=True, listener=server.hear)
         )
         process.send(msgspec.json.encode(self.code) + b"\n")
         timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
@@ -77,7 +77,7 @@ class ExecuteCode(Tool, frozen=True):
                 exit_code = process.exit_code
                 await process.kill()
                 process.output.add(server.stray)
-                text = await report(call, process, f"{server.fault or state}{server.summary}", backend)
+                text = await report(call, process, f"{server.fault or state}{server.summary}", environment)
                 outcome = Outcome("\n".join([text, *server.rejections]), exit_code == 0, exit_code=exit_code)
                 call.interrupted = outcome = await server.changes.added_to(outcome)
         return outcome

@@ -10,7 +10,7 @@ from msgspec import Meta
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import one_line
-from hermesd.environments.backend import Backend
+from hermesd.environments.environment import Environment
 from hermesd.environments.jobs import MAX_RUNNING
 from hermesd.environments.process import Process
 from hermesd.policy.commands import analyse
@@ -19,7 +19,15 @@ from hermesd.policy.discarding import Repository
 from hermesd.policy.gate import Acts, Effect, Reads, Runs
 from hermesd.policy.shell import MAX_COMMAND_BYTES
 from hermesd.tools.changes import Changes
-from hermesd.tools.running import MAX_TIMEOUT_S, backend_of, follow, keep_leftovers, report, state_of
+from hermesd.tools.running import (
+    MAX_TIMEOUT_S,
+    environment_of,
+    follow,
+    keep_leftovers,
+    open_environment,
+    report,
+    state_of,
+)
 from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
 
 _START_WAIT_S = 0.3
@@ -44,9 +52,9 @@ class Terminal(Tool, frozen=True):
         return CallView(one_line(self.command, 200), "execute", command=self.command)
 
     async def effect(self, host: Host) -> Effect:
-        cwd, config = resolve(host.cwd, self.workdir or "."), host.config.terminal
+        cwd, environment = resolve(host.cwd, self.workdir or "."), environment_of(host)
         analysis = await to_thread.run_sync(analyse, self.command, cwd, host.territory, host.env)
-        return Runs(self.command, cwd, analysis, config.backend == "sandbox", config.place)
+        return Runs(self.command, cwd, analysis, environment.sandboxed, environment.place)
 
     async def run(self, call: Call) -> Outcome:
         host = call.host
@@ -54,16 +62,15 @@ class Terminal(Tool, frozen=True):
         cwd = call.effect.cwd
         if not cwd.is_dir():
             raise HermesError(f"{cwd} is not a directory, so the command did not run.")
-        backend = await backend_of(host)
-        if call.effect.place and not backend.holds(cwd.resolve()):
-            raise HermesError(f"Commands run {call.effect.place}, where only the workspace is the same as here.")
-        changes, writes = Changes(host, backend, cwd, self.command), not call.effect.analysis.read_only
+        environment = await open_environment(host)
+        environment.check_folder(cwd)
+        changes, writes = Changes(host, environment, cwd, self.command), not call.effect.analysis.read_only
         if self.background:
-            outcome = await self._in_background(call, backend, call.effect)
+            outcome = await self._in_background(call, environment, call.effect)
             if writes:
                 await changes.note_unwatched()
             return outcome
-        process = await changes.start(lambda: self._start(call, backend), watched=writes)
+        process = await changes.start(lambda: self._start(call, environment), watched=writes)
         timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
         try:
             if await follow(call, process, timeout_s):
@@ -77,29 +84,28 @@ class Terminal(Tool, frozen=True):
                     state += await keep_leftovers(host, process)
                 else:
                     await process.kill()
-                text = (
-                    await report(call, process, state, backend) + _guard_note(call.effect) + await _unsaved_note(host)
-                )
+                text = await report(call, process, state, environment)
+                text += _guard_note(call.effect) + await _unsaved_note(host)
                 outcome = Outcome(text, exit_code == 0, exit_code=exit_code)
                 call.interrupted = outcome = await changes.added_to(outcome)
         return outcome
 
-    async def _start(self, call: Call, backend: Backend) -> Process:
+    async def _start(self, call: Call, environment: Environment) -> Process:
         assert isinstance(call.effect, Runs)
         guarded = call.effect.analysis.guarded
-        process = await backend.start(guarded, call.effect.cwd, call.host.env, stdin=self.background)
+        process = await environment.start(guarded, call.effect.cwd, call.host.env, stdin=self.background)
         process.command = self.command
         return process
 
-    async def _in_background(self, call: Call, backend: Backend, effect: Runs) -> Outcome:
+    async def _in_background(self, call: Call, environment: Environment, effect: Runs) -> Outcome:
         jobs = call.host.jobs
         if jobs.running >= MAX_RUNNING:
             raise HermesError(f"{MAX_RUNNING} processes are running already. End one with process first.")
-        process = await self._start(call, backend)
+        process = await self._start(call, environment)
         started = f"Started in the background, with session_id {jobs.add(process)}."
         call.interrupted = Outcome(f"[{started}]")
         await follow(call, process, _START_WAIT_S)
-        text = await report(call, process, f"{started} {state_of(process)}", backend) + _guard_note(effect)
+        text = await report(call, process, f"{started} {state_of(process)}", environment) + _guard_note(effect)
         return Outcome(text, not process.exited or process.exit_code == 0, exit_code=process.exit_code)
 
 

@@ -13,6 +13,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from hermesd.core.errors import HermesError
+from hermesd.environments.git import Git
 from hermesd.workspace import disk, git
 from hermesd.workspace.scanning import Scan, Status
 
@@ -38,7 +39,7 @@ class Copies:
         os.utime(self._file.fileno())
         return os.fstat(self._file.fileno()).st_mtime_ns
 
-    def keep(self, scan: Scan, run_git: git.Git) -> dict[str, str]:
+    def keep(self, scan: Scan, run_git: Git) -> dict[str, str]:
         """Returns the blob id of each file that can be restored. The smallest are kept first."""
         with self._keeping:
             files = {path: status for path, status in scan.watched.items() if status.is_file}
@@ -56,7 +57,7 @@ class Copies:
             self._known |= {p: (files[p], blob) for p, blob in fresh.items() if files[p].ctime_ns < settled_ns}
             return kept | fresh
 
-    def read(self, blobs: Collection[str], run_git: git.Git) -> dict[str, bytes]:
+    def read(self, blobs: Collection[str], run_git: Git) -> dict[str, bytes]:
         """Those of the blobs that are still to be had."""
         places = {blob: self._places[blob] for blob in blobs}
         found = {x: os.pread(self._file.fileno(), at[1], at[0]) for x, at in places.items() if isinstance(at, tuple)}
@@ -64,7 +65,7 @@ class Copies:
             found |= git.read_blobs(run_git, top, [blob for blob, place in places.items() if place == top])
         return found
 
-    def _from_git(self, repositories: list[Path], sizes: Mapping[str, int], run_git: git.Git) -> dict[str, str]:
+    def _from_git(self, repositories: list[Path], sizes: Mapping[str, int], run_git: Git) -> dict[str, str]:
         found: dict[str, str] = {}
         for top in repositories:
             own = {path: size for path, size in sizes.items() if path.startswith(f"{top}/") and path not in found}

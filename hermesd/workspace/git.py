@@ -7,20 +7,14 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Protocol
 
 from hermesd.core.errors import HermesError
+from hermesd.environments.git import Git
+from hermesd.environments.repository import main_git_folder, pointer
+from hermesd.environments.repository import work_tree as work_tree
 
 _REGULAR_AND_UNFLAGGED = re.compile(r"H 100\d+ (\w+) 0\t(.*)", re.DOTALL)
 _CHECKOUT = re.compile(rb"^(\w+) (\w+) [^\t]*\tcheckout: ", re.MULTILINE)
-
-
-class Git(Protocol):
-    def __call__(self, top: Path, *arguments: str, input: bytes = b"") -> bytes: ...
-
-
-def work_tree(folder: Path) -> Path | None:
-    return next((p for p in (folder, *folder.parents) if os.path.exists(p / ".git")), None)
 
 
 def project_of(folder: Path) -> Path:
@@ -29,16 +23,7 @@ def project_of(folder: Path) -> Path:
     # A home directory under version control does not make one project of everything in it.
     if top is None or top == Path.home():
         return folder
-    try:
-        private = _private_file(top, "").resolve()
-        # Git's own link back, since a downloaded folder could claim to belong to any repository.
-        if Path(private, (private / "gitdir").read_text().strip()).resolve() != top / ".git":
-            return top
-        common = (private / (private / "commondir").read_text().strip()).resolve()
-    except (OSError, ValueError):
-        return top
-    if common != private.parent.parent:
-        return top
+    common = main_git_folder(top) or top
     return common.parent if common.name == ".git" else common
 
 
@@ -107,8 +92,7 @@ def checked_out_since(git: Git, top: Path, reflog_size: int) -> dict[str, tuple[
 
 def _private_file(top: Path, name: str) -> Path:
     """In a linked worktree or a submodule, `.git` is a file that says where the folder is."""
-    link = top / ".git"
-    return (link if link.is_dir() else top / link.read_text().removeprefix("gitdir:").strip()) / name
+    return (pointer(top / ".git") or top / ".git") / name
 
 
 def _names(listing: bytes) -> list[str]:

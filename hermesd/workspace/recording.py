@@ -16,6 +16,7 @@ from anyio import to_thread
 from msgspec import Struct, structs
 
 from hermesd.core.entries import NodeEdit
+from hermesd.environments.git import Git
 from hermesd.workspace import git
 from hermesd.workspace.copies import MAX_COPIED_BYTES, Copies
 from hermesd.workspace.snapshots import Difference, Snapshot
@@ -83,7 +84,7 @@ class Recorder:
         self._used_at = 0.0
 
     async def begin(
-        self, owner: str, command: str, folders: Collection[Path], run_git: git.Git, private: Collection[Path]
+        self, owner: str, command: str, folders: Collection[Path], run_git: Git, private: Collection[Path]
     ) -> Watch:
         """Take the snapshot for a command of the session `owner`. Each watch must be finished."""
         if self._copies and self._copies.size_bytes > 2 * MAX_COPIED_BYTES:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermesd.core.errors import HermesError
+from hermesd.environments.git import Git
 from hermesd.workspace import git
 
 MAX_WATCHED = 300_000
@@ -56,7 +57,7 @@ def status_of(path: str) -> Status | None:
 class Scan:
     """One listing, by full path. It goes breadth first, so that a limit cuts off only the deepest folders."""
 
-    def __init__(self, roots: Iterable[Path], run_git: git.Git, private: Container[str], named: Container[str]) -> None:
+    def __init__(self, roots: Iterable[Path], run_git: Git, private: Container[str], named: Container[str]) -> None:
         """It stays out of the `private` folders. An ignored file whose name is in `named` is watched like any other."""
         self.watched: dict[str, Status] = {}
         self.ignored: dict[str, Status] = {}

@@ -12,6 +12,7 @@ from msgspec import Struct
 from hermesd.core.entries import FileMode, Folder, Node, NodeEdit, Symlink
 from hermesd.core.errors import HermesError
 from hermesd.core.text import scrub
+from hermesd.environments.git import Git
 from hermesd.workspace import disk, git
 from hermesd.workspace.copies import CLOCK_TICK_NS, Copies
 from hermesd.workspace.scanning import Scan, Status, status_of
@@ -43,7 +44,7 @@ class Comparison(Struct):
 
 class Snapshot:
     def __init__(
-        self, roots: Sequence[Path], copies: Copies, run_git: git.Git, private: Container[str], named: Container[str]
+        self, roots: Sequence[Path], copies: Copies, run_git: Git, private: Container[str], named: Container[str]
     ) -> None:
         self._scan = partial(Scan, roots, run_git, private, named)
         self._copies, self._git = copies, run_git

@@ -1,4 +1,4 @@
-"""Where commands run. `Backend` itself is this machine; the others are built on it."""
+"""`Environment`, the one interface to wherever commands run."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import secrets
 import shlex
 import shutil
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from msgspec import Struct
 
 from hermesd.core.config.terminal import TerminalConfig
 from hermesd.core.errors import HermesError
+from hermesd.environments import git
 from hermesd.environments.orphans import MARKER
 from hermesd.environments.process import Listener, Process
 
@@ -31,73 +33,93 @@ UNSETTLING = ("BASH_ENV", "ENV", "CDPATH", "SHELLOPTS", "BASHOPTS", "GLOBIGNORE"
 
 
 class Site(Struct, frozen=True):
-    """All that a backend is opened for."""
+    """The settings and folders that an environment is made for."""
 
     config: TerminalConfig
     roots: tuple[Path, ...]
     state: Path  # this daemon's state directory
     all_state: Path  # the folder that holds every profile's
+    marker: str = ""  # what the mark on each of its processes begins with
 
 
-class Backend:
-    note = ""  # what the model should know about it
-    noted = False
+class Environment(ABC):
+    """A place that runs commands on the workspace's files. Callers use the public members, whatever the kind."""
 
-    def __init__(self, site: Site, marker: str) -> None:
-        self.site = site
-        self.config = site.config
-        self.options = [os.path.expanduser(option) for option in site.config.options]
+    place = ""  # where commands run, such as "on build-box"; empty for this machine
+    sandboxed = False  # whether commands are so confined that they may run unasked
+    _note = ""  # what the model should know about it
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._config = site, site.config
+        self._options = [os.path.expanduser(option) for option in site.config.options]
         # A root inside another adds nothing, and a command could swap it for a link to elsewhere.
-        self.roots = [r for r in dict.fromkeys(site.roots) if not any(other in r.parents for other in site.roots)]
-        self._marker = marker
+        self._roots = [r for r in dict.fromkeys(site.roots) if not any(other in r.parents for other in site.roots)]
         self._scratch: Path | None = None
+        self._noted = False
 
-    @property
-    def usable(self) -> bool:
-        return True
-
+    @abstractmethod
     async def open(self, env: Env) -> None:
-        """Raises HermesError unless commands can run there. Whatever happens, `close` must follow."""
+        """Makes it ready for commands, or raises HermesError. Whatever happens, `close` must follow."""
 
+    @abstractmethod
     async def start(
         self, command: str, cwd: Path, env: Env, *, stdin: bool = False, listener: Listener | None = None
     ) -> Process:
-        arguments = [shutil.which("bash") or "/bin/sh", "-c", command]
-        return await Process(command, listener).start(arguments, cwd, self.environment(env, cwd), stdin=stdin)
-
-    async def launcher(self, env: Env) -> Sequence[str]:
-        """The arguments to put before a program that would obey files which commands can write."""
-        return ()
+        """Starts a shell command. A `listener` gets its standard error, which otherwise joins its output."""
 
     async def close(self) -> None:
         if self._scratch:
             await to_thread.run_sync(_remove, self._scratch)
 
-    def environment(self, env: Env, cwd: Path) -> dict[str, str]:
-        kept = {k: v for k, v in env.items() if k not in UNSETTLING and not k.startswith("BASH_FUNC_")}
-        return {**kept, **QUIET, MARKER: f"{self._marker}{secrets.token_hex(4)}", "PWD": str(cwd)}
+    @property
+    def usable(self) -> bool:
+        """False once it has been lost, as when a connection drops."""
+        return True
 
-    def refusal(self, why: str) -> HermesError:
+    def check_folder(self, cwd: Path) -> None:
+        """Raises HermesError if the folder is not the same one there as here."""
+        if self.place and not self._holds(cwd.resolve()):
+            raise HermesError(f"Commands run {self.place}, where only the workspace is the same as here.")
+
+    def note_for(self, output: str) -> str:
+        """What to tell the model about the environment, after a command with this output. Usually said only once."""
+        noted, self._noted = self._noted, True
+        return "" if noted else self._note
+
+    async def git_runner(self, env: Env, cwd: Path) -> git.Git:
+        """Runs git on this machine, with no more rights than commands have, since it obeys files that they write."""
+        variables = self._variables(env, cwd)
+        return git.runner(variables, await self._launcher(variables))
+
+    async def _launcher(self, env: Env) -> Sequence[str]:
+        """The arguments that confine a program on this machine, to put before its own."""
+        return ()
+
+    def _variables(self, env: Env, cwd: Path) -> dict[str, str]:
+        kept = {k: v for k, v in env.items() if k not in UNSETTLING and not k.startswith("BASH_FUNC_")}
+        return {**kept, **QUIET, MARKER: f"{self._site.marker}{secrets.token_hex(4)}", "PWD": str(cwd)}
+
+    def _refusal(self, why: str) -> HermesError:
         return HermesError(
-            f"The {self.config.backend} backend cannot start, so nothing ran: {why.strip()}\n"
+            f"The {self._config.backend} backend cannot start, so nothing ran: {why.strip()}\n"
             "The user has to mend that, or change [terminal] in config.toml and start a new session."
         )
 
-    def find(self, env: Env, *names: str) -> str:
+    def _find(self, env: Env, *names: str) -> str:
         """Never from the workspace, where a command could have put it."""
         folders = [Path(os.path.realpath(p)) for p in env.get("PATH", os.defpath).split(":") if os.path.isabs(p)]
-        path = ":".join(str(folder) for folder in folders if not self.holds(folder))
+        path = ":".join(str(folder) for folder in folders if not self._holds(folder))
         for name in names:
             if found := shutil.which(os.path.expanduser(name), path=path):
                 return found
-        raise self.refusal(f"{' or '.join(names)} was not found. Is it installed, and on PATH?")
+        raise self._refusal(f"{' or '.join(names)} was not found. Is it installed, and on PATH?")
 
-    def holds(self, path: Path) -> bool:
-        return any(path.is_relative_to(root) for root in self.roots)
+    def _holds(self, path: Path) -> bool:
+        return any(path.is_relative_to(root) for root in self._roots)
 
-    def make_scratch(self, env: Env) -> Path:
-        """A private folder that goes with the backend. Those that a killed daemon left go now. Blocking."""
-        parent = self.site.state / "scratch"
+    def _make_scratch(self, env: Env) -> Path:
+        """A private folder that goes with the environment. Those that a killed daemon left go now. Blocking."""
+        parent = self._site.state / "scratch"
         parent.mkdir(mode=0o700, exist_ok=True)
         for old in parent.iterdir():
             if not old.name.startswith(env[MARKER]):
@@ -105,24 +127,24 @@ class Backend:
         self._scratch = Path(tempfile.mkdtemp(prefix=env[MARKER], dir=parent))
         return self._scratch
 
-    async def prove_same_files(self, env: Env) -> None:
+    async def _prove_same_files(self, env: Env) -> None:
         """In each root a command must read a file made here, and make one that shows here."""
         token = secrets.token_hex(8)
-        for root in self.roots:
+        for root in self._roots:
             ours, theirs = root / f".hermesd-probe-{token}", root / f".hermesd-probe-{token}-reply"
             try:
                 try:
                     ours.write_text(token)
                     test = f"cat {shlex.quote(str(ours))} > {shlex.quote(str(theirs))}"
                 except OSError as error:
-                    if root == self.roots[0]:
-                        raise self.refusal(f"it needs to write a test file in {root}: {error.strerror}.") from None
+                    if root == self._roots[0]:
+                        raise self._refusal(f"it needs to write a test file in {root}: {error.strerror}.") from None
                     test = f"test -d {shlex.quote(str(root))}"  # A read-only folder allows no better proof.
                 code, said = await self._attempt(f"echo {token}; {test}", env)
                 if token not in said.split():
-                    raise self.refusal(said or "it did not answer.")
+                    raise self._refusal(said or "it did not answer.")
                 if code != 0 or (ours.exists() and not (theirs.is_file() and theirs.read_text() == token)):
-                    raise self.refusal(
+                    raise self._refusal(
                         f"commands there and the file tools here do not see the same files. {root} must be one folder, "
                         f"writable, at the same path on both sides.{said.partition(token)[2]}"
                     )
@@ -140,28 +162,6 @@ class Backend:
                 with anyio.CancelScope(shield=True):
                     await process.kill()
         return process.exit_code, process.output.since(0, 2000)
-
-
-def git_folders(root: Path) -> list[Path]:
-    """What git needs beyond a root: the work tree around it, and the repository of which that is a worktree."""
-    top = next((p for p in (root, *root.parents) if os.path.lexists(p / ".git")), None)
-    if top is None:
-        return []
-    folders = [top] if top != root else []
-    with contextlib.suppress(OSError, ValueError):
-        # Git's own link back, since a command could write a .git file that points anywhere.
-        private = git_pointer(top / ".git")
-        if private and private.parent.name == "worktrees" and git_pointer(private / "gitdir") == top / ".git":
-            folders += [private.parent.parent] if (private.parent.parent / "HEAD").is_file() else []
-    return folders
-
-
-def git_pointer(file: Path) -> Path | None:
-    """Where a .git file leads."""
-    with contextlib.suppress(OSError, ValueError):
-        if file.is_file() and file.stat().st_size < 8192:
-            return Path(os.path.realpath(file.parent / file.read_text().removeprefix("gitdir:").strip()))
-    return None
 
 
 def _remove(folder: Path) -> None:
