@@ -1,6 +1,5 @@
 """The language servers that all sessions share, and the check of text that has not been written."""
 
-import asyncio
 import importlib
 import time
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import HermesError
+from hermesd.core.tasks import Tasks
 from hermesd.languages import problems
 from hermesd.languages.detection import ServerSpec
 from hermesd.languages.problems import Problem, Report
@@ -26,9 +26,10 @@ class Pool:
     def __init__(self) -> None:
         self._servers: dict[tuple[Path, ServerSpec], Server] = {}
         self._starts: dict[tuple[Path, ServerSpec], list[float]] = {}
+        self._tasks = Tasks()  # one for each server
 
     async def server(self, spec: ServerSpec, root: Path, env: Mapping[str, str]) -> "Server":
-        """It may still be starting. One that has crashed is started again, unless it keeps crashing."""
+        """Returns the server, which may still be starting. A crashed one is restarted, unless it keeps crashing."""
         if not self._starts:
             await to_thread.run_sync(importlib.import_module, "hermesd.languages.server")
         from hermesd.languages.server import Server
@@ -41,7 +42,7 @@ class Pool:
             recent = [at for at in self._starts.get((root, spec), []) if time.monotonic() - at < 60]
             if server is None or len(recent) < _MAX_STARTS_A_MINUTE:
                 self._starts[root, spec] = [*recent, time.monotonic()]
-                server = self._servers[root, spec] = Server(spec, root, env)
+                server = self._servers[root, spec] = Server(spec, root, env, self._tasks)
         server.used_at = time.monotonic()
         return server
 
@@ -85,9 +86,12 @@ class Pool:
             server.note_changes({path: kind for path, kind in changes.items() if path.is_relative_to(root)})
 
     async def stop_idle(self, idle_s: float) -> None:
-        idle = [
-            key
-            for key, server in self._servers.items()
-            if not idle_s or (time.monotonic() - server.used_at >= idle_s and not server.busy)
-        ]
-        await asyncio.gather(*(self._servers.pop(key).stop() for key in idle))
+        """Stops the servers that have not been used for that long. With 0 it stops them all, even busy ones."""
+        since = time.monotonic() - idle_s
+        idle = [key for key, x in self._servers.items() if not idle_s or (x.used_at <= since and not x.busy)]
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as group:
+                for key in idle:
+                    group.start_soon(self._servers.pop(key).stop)
+        if not idle_s:
+            await self._tasks.stop()

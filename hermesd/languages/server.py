@@ -6,9 +6,11 @@ import itertools
 import logging
 import os
 import signal
+import threading
 import time
 import uuid
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ from pygls.io_ import run_async
 from pygls.protocol import JsonRPCProtocol
 
 from hermesd.core.errors import HermesError
+from hermesd.core.tasks import Tasks
 from hermesd.core.text import one_line, scrub
 from hermesd.languages.detection import ServerSpec, language_of
 from hermesd.languages.positions import Positions, path_of
@@ -76,7 +79,7 @@ class _Protocol(JsonRPCProtocol):
 
 
 class Server:
-    def __init__(self, spec: ServerSpec, root: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, spec: ServerSpec, root: Path, env: Mapping[str, str], tasks: Tasks) -> None:
         self.spec = spec
         self.used_at = time.monotonic()
         self.capabilities: Json = {}
@@ -87,16 +90,17 @@ class Server:
         self._watch = Watch(root)
         self._input: asyncio.StreamWriter | None = None
         self._ready = asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._versions = itertools.count(1)
         self._open: dict[Path, tuple[int, str]] = {}
         self._pushed: dict[Path, list[Json]] = {}
         self._push = asyncio.Event()
         self._pushed_at = 0.0
         self._wants_changes = asyncio.Event()
-        self._last_words = ""
+        self._stderr_tail = ""
+        self._unanswered: set[Future[Any]] = set()
         self._listen()
-        self._task = asyncio.create_task(self._run(env))
+        self._task = tasks.start(self._run(env))
 
     @property
     def encoding(self) -> str:
@@ -105,7 +109,7 @@ class Server:
 
     @property
     def busy(self) -> bool:
-        return self._turn.locked()
+        return self._lock.locked()
 
     @property
     def stale(self) -> bool:
@@ -123,7 +127,7 @@ class Server:
     async def showing(self, texts: Mapping[Path, str]) -> AsyncIterator[None]:
         """Let the server see these texts, and no other session's, until the block ends."""
         await self.ready()
-        async with self._turn:
+        async with self._lock:
             try:
                 if self._input and self._input.transport.get_write_buffer_size() > _MAX_UNREAD_BYTES:
                     self._task.cancel()
@@ -175,13 +179,15 @@ class Server:
         return [self._problem(item, lines) for item in items]
 
     async def request(self, method: str, **params: Any) -> Any:
-        """The caller sets the time limit."""
+        """Sends a request and waits for its answer, with no time limit of its own."""
         while True:
             self._check_alive()
             number = uuid.uuid4().hex
+            self._unanswered.add(answer := self._client.protocol.send_request(method, params or None, msg_id=number))
+            answer.add_done_callback(self._unanswered.discard)
             try:
-                return await self._client.protocol.send_request_async(method, params or None, number)
-            except asyncio.CancelledError:
+                return await asyncio.wrap_future(answer)
+            except anyio.get_cancelled_exc_class():
                 self._notify(types.CANCEL_REQUEST, id=number)
                 raise
             except JsonRpcException as error:
@@ -190,55 +196,49 @@ class Server:
             await anyio.sleep(0.05)
 
     async def stop(self) -> None:
-        try:
-            with anyio.move_on_after(_EXIT_TIMEOUT_S), contextlib.suppress(ServerError):
-                if self._ready.is_set():
-                    await self.request(types.SHUTDOWN)
-                    self._notify(types.EXIT)
-                    await asyncio.wait([self._task])
-        finally:
-            if not self.failure:
-                self._task.cancel()
-        await asyncio.wait([self._task])
+        """Asks the server to exit, and kills it if it has not done so within a second."""
+        with anyio.move_on_after(_EXIT_TIMEOUT_S, shield=True), contextlib.suppress(ServerError):
+            if self._ready.is_set():
+                await self.request(types.SHUTDOWN)
+                self._notify(types.EXIT)
+                await self._task.wait()
+        self._task.cancel()
+        await self._task.wait()
 
     async def _run(self, env: Mapping[str, str]) -> None:
-        pipe, child = asyncio.subprocess.PIPE, None
+        pipes: Json = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        child, env = None, {**env, **dict(self.spec.env)}
         try:
-            child = await asyncio.create_subprocess_exec(
-                *self.spec.command,
-                cwd=self._root,
-                env={**env, **dict(self.spec.env)},
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                start_new_session=True,
-            )
-            assert child.stdin and child.stdout and child.stderr
+            with anyio.CancelScope(shield=True):
+                child = await asyncio.create_subprocess_exec(
+                    *self.spec.command, cwd=self._root, env=env, start_new_session=True, **pipes
+                )
+            assert child and child.stdin and child.stdout and child.stderr
             self._client.protocol.set_writer(child.stdin)
             self._input = child.stdin
             async with anyio.create_task_group() as group:
                 group.start_soon(self._drain, child.stderr)
                 group.start_soon(self._initialize)
                 group.start_soon(self._follow_disk)
-                await run_async(self._client._stop_event, child.stdout, self._client.protocol, logger)
-                await anyio.sleep(0.05)  # Its last words may still be on their way.
+                await run_async(threading.Event(), child.stdout, self._client.protocol, logger)
+                await anyio.sleep(0.05)  # The end of its error output may still be on its way.
                 group.cancel_scope.cancel()
-            self.failure = f"{self.spec.name} exited. {one_line(self._last_words, 200)}".strip()
+            self.failure = f"{self.spec.name} exited. {one_line(self._stderr_tail, 200)}".strip()
         except Exception as error:
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             self.failure = f"{self.spec.name} did not start or broke off: {str(cause) or type(cause).__name__}"
             logger.warning("%s", self.failure)
         finally:
             self.failure = self.failure or f"{self.spec.name} was stopped"
-            for future in list(self._client.protocol._request_futures.values()):
-                if not future.done():
-                    future.set_exception(ServerError(self.failure))
+            for answer in list(self._unanswered):
+                answer.set_exception(ServerError(self.failure))
             self._ready.set()
             self._push.set()
             if child:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(child.pid, signal.SIGKILL)
-                await child.wait()
+                with anyio.CancelScope(shield=True):
+                    await child.wait()
 
     async def _initialize(self) -> None:
         with anyio.fail_after(_START_TIMEOUT_S):
@@ -259,7 +259,7 @@ class Server:
 
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(65536):
-            self._last_words = data[-400:].decode(errors="replace")
+            self._stderr_tail = data[-400:].decode(errors="replace")
 
     def _listen(self) -> None:
         def published(params: Json) -> None:

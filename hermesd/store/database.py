@@ -1,4 +1,4 @@
-"""The one connection: opening, migrating, and writes that a cancellation cannot leave half done."""
+"""The one connection to the database: opening, migrating, reading and writing."""
 
 import asyncio
 import contextlib
@@ -6,11 +6,12 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import aiosqlite
+import anyio
 from anyio import to_thread
 
 from hermesd.core.errors import StorageError
@@ -33,13 +34,13 @@ class Database:
     def __init__(self, connection: aiosqlite.Connection, path: Path) -> None:
         self.path = path
         self.set_aside: Path | None = None  # where a damaged predecessor went
-        self.remembered: dict[object, list[Any]] = {}
+        self.cache: dict[object, list[Any]] = {}  # see `read_cached`
         self._connection = connection
-        self._turn = asyncio.Lock()
-        self._writes: set[asyncio.Task[None]] = set()
+        self._lock = asyncio.Lock()  # A read must not see the middle of a transaction.
 
     @classmethod
     async def open(cls, path: Path) -> Self:
+        """Opens and migrates the file. A damaged one is set aside, and what can be read of it is copied."""
         try:
             try:
                 return cls(await _connect(path), path)
@@ -57,26 +58,33 @@ class Database:
 
     async def read(self, sql: str, *parameters: Any) -> list[Any]:
         try:
-            async with self._turn:
+            async with self._lock:
                 return list(await self._connection.execute_fetchall(sql, parameters))
         except sqlite3.Error as error:
             raise self._failure(error, f"Cannot read {self.path}: {error}. Run `hermesd doctor`.") from error
 
-    async def recall(self, sql: str, *parameters: Any) -> list[Any]:
-        """A read whose result is kept until `remembered` is replaced, which whoever changes those rows must do."""
-        if (key := (sql, parameters)) not in (kept := self.remembered):
+    async def read_cached(self, sql: str, *parameters: Any) -> list[Any]:
+        """Reads once, and keeps the result. Whoever changes those rows must replace `cache` with an empty one."""
+        if (key := (sql, parameters)) not in (kept := self.cache):
             kept[key] = await self.read(sql, *parameters)
         return kept[key]
 
     async def write(self, *statements: Statement) -> None:
-        """Commit all of the statements or none."""
-        task = asyncio.create_task(self._write(statements))
-        self._writes.add(task)
-        task.add_done_callback(self._writes.discard)
-        await asyncio.shield(task)
+        """Commits all of the statements or none. A cancel waits until that is done."""
+        with anyio.CancelScope(shield=True):
+            async with self._transaction(needed=sum(len(rows) for _, rows in statements) > 1):
+                for sql, rows in statements:
+                    await self._connection.executemany(sql, rows)
+
+    async def insert(self, sql: str, *parameters: Any) -> int:
+        """Writes one row, and returns its id."""
+        with anyio.CancelScope(shield=True):
+            async with self._transaction(needed=False):
+                cursor = await self._connection.execute(sql, parameters)
+        return cursor.lastrowid or 0
 
     async def check(self) -> list[str]:
-        """SQLite's findings, which are just "ok" for a sound file."""
+        """Checks the file, and returns SQLite's findings, which are just "ok" for a sound file."""
         findings = [row[0] for row in await self.read("PRAGMA quick_check(5)")]
         if findings != ["ok"]:
             _suspicion_path(self.path).touch()
@@ -87,20 +95,28 @@ class Database:
         await self.read("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def close(self) -> None:
-        await asyncio.gather(*self._writes, return_exceptions=True)
-        await self._connection.close()
+        async with self._lock:
+            await self._connection.close()
 
-    async def _write(self, statements: Sequence[Statement]) -> None:
-        async with self._turn:
+    @contextlib.asynccontextmanager
+    async def _transaction(self, *, needed: bool) -> AsyncIterator[None]:
+        """Holds the connection for a write. One row is atomic by itself, which saves two trips to SQLite's thread."""
+        async with self._lock:
             try:
-                # On the connection's thread as one job, since each trip there costs more than a statement does.
-                await self._connection._execute(_transact, self._connection._conn, statements)  # type: ignore[no-untyped-call]
-            except sqlite3.Error as error:
+                if needed:
+                    await self._connection.execute_fetchall("BEGIN IMMEDIATE")
+                yield
+                if needed:
+                    await self._connection.commit()
+            except BaseException as error:
+                await self._connection.rollback()
+                if not isinstance(error, sqlite3.Error):
+                    raise
                 advice = "Earlier steps are safe; if the disk is full, free some space and try again."
                 raise self._failure(error, f"Cannot save to {self.path}: {error}. {advice}") from error
 
     def _failure(self, error: sqlite3.Error, usual: str) -> StorageError:
-        """Checking the whole file would slow every start, so the next start does that only once damage has shown."""
+        """The error to raise. Damage is noted for the next start, since checking the file at every start is slow."""
         if not _is_damage(error):
             return StorageError(usual)
         with contextlib.suppress(OSError):
@@ -117,13 +133,6 @@ def _is_damage(error: sqlite3.Error) -> bool:
 
 def _suspicion_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.suspect")
-
-
-def _transact(connection: sqlite3.Connection, statements: Sequence[Statement]) -> None:
-    connection.execute("BEGIN IMMEDIATE")
-    with connection:
-        for sql, rows in statements:
-            connection.executemany(sql, rows)
 
 
 async def _connect(path: Path) -> aiosqlite.Connection:

@@ -20,7 +20,7 @@ class Grant(Struct, frozen=True):
 
 async def of_project(database: Database, project: str) -> dict[Grant, int]:
     """The project's grants, each with the number that revokes it."""
-    rows = await database.recall("SELECT id, kind, subject FROM grants WHERE project = ? ORDER BY id", project)
+    rows = await database.read_cached("SELECT id, kind, subject FROM grants WHERE project = ? ORDER BY id", project)
     return {Grant(kind, subject): number for number, kind, subject in rows}
 
 
@@ -42,4 +42,4 @@ async def _change(database: Database, statement: Statement) -> None:
     try:
         await database.write(statement)
     finally:
-        database.remembered = {}
+        database.cache = {}

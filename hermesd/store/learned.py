@@ -40,8 +40,8 @@ class Lesson(Struct, frozen=True):
 async def add(database: Database, lesson: Lesson) -> Lesson:
     lesson = structs.replace(lesson, at=time.time())
     row = structs.astuple(structs.replace(lesson, edits=msgspec.json.encode(lesson.edits).decode()))[:-1]
-    sql = f"INSERT INTO lessons ({_COLUMNS}) VALUES ({'?, ' * len(row)}NULL) RETURNING id"
-    return structs.replace(lesson, id=(await database.read(sql, *row))[0][0])
+    sql = f"INSERT INTO lessons ({_COLUMNS}) VALUES ({'?, ' * len(row)}NULL)"
+    return structs.replace(lesson, id=await database.insert(sql, *row))
 
 
 async def set_state(database: Database, lesson: int, state: State | None) -> None:

@@ -28,13 +28,12 @@ class Schedule(Struct, frozen=True):
 
 
 async def add(database: Database, schedule: Schedule) -> Schedule:
-    sql = "INSERT INTO schedules (body) VALUES (?) RETURNING id"
-    ((number,),) = await database.read(sql, msgspec.json.encode(schedule).decode())
+    number = await database.insert("INSERT INTO schedules (body) VALUES (?)", msgspec.json.encode(schedule).decode())
     return structs.replace(schedule, id=number)
 
 
 async def change(database: Database, number: int, **fields: object) -> None:
-    """In one statement, so that the scheduler and a user never undo each other's changes."""
+    """Sets some fields in one statement, so that the scheduler and a user never undo each other's changes."""
     sql = "UPDATE schedules SET body = json_patch(body, ?) WHERE id = ?"
     await database.write((sql, [(msgspec.json.encode(fields).decode(), number)]))
 
@@ -49,7 +48,7 @@ async def every(database: Database) -> list[Schedule]:
 
 
 async def find(database: Database, which: str) -> Schedule:
-    """By number, or by a name that no other has."""
+    """Finds a schedule by number, or by a name that no other has."""
     schedules = await every(database)
     found = [x for x in schedules if str(x.id) == which] or [x for x in schedules if x.name == which]
     if len(found) != 1:

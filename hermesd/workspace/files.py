@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 
 from hermesd.core.errors import Disconnected, HermesError
 from hermesd.core.frontend import Buffers
+from hermesd.core.tasks import Tasks
 from hermesd.workspace import disk
 from hermesd.workspace.agreement import MARK, plain, reconcile, same
 from hermesd.workspace.content import Content, data_of, size_of
@@ -30,7 +31,7 @@ class SharedFiles:
 
     def __init__(self, home: Path) -> None:
         self.recorder = Recorder(home)
-        self.late_writes: set[asyncio.Task[None]] = set()  # each takes back a write that a stalled editor still makes
+        self.late_writes = Tasks()  # each takes back a write that a stalled editor still makes
         self.editors: dict[Buffers, str] = {}  # to the editor's id
         # By editor id and real path, the hashes of the unsaved texts seen in a buffer. One found on disk was saved.
         self.held: dict[tuple[str, Path], frozenset[int]] = {}
@@ -42,6 +43,11 @@ class SharedFiles:
 
     def saved_since(self, moment: float) -> list[Path]:
         return [path for editor in self.editors for path in editor.saved_since(moment)]
+
+    async def close(self) -> None:
+        """Stops waiting for stalled editors, and frees the copies of files. Call it before the database closes."""
+        await self.late_writes.stop()
+        self.recorder.release(0)
 
 
 class View(Struct, frozen=True):

@@ -1,6 +1,5 @@
 """Writes an approved proposal, all of it or none."""
 
-import asyncio
 import contextlib
 import logging
 import secrets
@@ -137,9 +136,7 @@ class Lander(Struct, frozen=True):
             stalled = isinstance(error, EditorStalled)
             outcome = await self._roll_back(landed, doubtful, new_folders, stalled)
             if isinstance(error, EditorStalled):
-                late = asyncio.create_task(self._take_back_later(doubtful[0], error.answer))
-                self.files.shared.late_writes.add(late)
-                late.add_done_callback(self.files.shared.late_writes.discard)
+                self.files.shared.late_writes.start(self._take_back_later(doubtful[0], error.answer))
             try:
                 await self.database.write(edits.finishing(journal))
             except HermesError:
@@ -188,7 +185,7 @@ class Lander(Struct, frozen=True):
     async def _take_back_later(self, step: _Step, answer: Awaitable[object]) -> None:
         with contextlib.suppress(Exception):
             await answer
-        with contextlib.suppress(HermesError):
+        with anyio.CancelScope(shield=True), contextlib.suppress(HermesError):
             async with self.files.shared.lock(step.view.real):
                 if await self._take_back(step, stalled=False):
                     return
