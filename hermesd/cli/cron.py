@@ -6,8 +6,8 @@ import sys
 
 import click
 
-from hermesd.cli.client import Client
 from hermesd.cli.output import json_option, say, say_json
+from hermesd.client.admin import Admin
 from hermesd.relay.places import state_directory
 
 _UNIT = """\
@@ -38,26 +38,25 @@ def cron() -> None:
 @click.option("--allow", multiple=True, help="A command that may run unasked, host:NAME or tool:NAME. Repeatable.")
 def add(when: str, prompt: str, name: str, timezone: str, allow: tuple[str, ...]) -> None:
     """Run PROMPT in this folder. WHEN is '0 9 * * 1-5', 'every 2h', 'in 30m' or '2030-01-31 09:00'."""
-    wish = {"prompt": prompt, "when": when, "name": name, "timezone": timezone, "allow": allow}
-    say(Client().request("_hermesd/cli/schedule", cwd=os.getcwd(), wish=wish)["text"])
+    say(Admin().add_schedule(os.getcwd(), when=when, prompt=prompt, name=name, timezone=timezone, allow=list(allow)))
 
 
 @cron.command("list")
 @json_option
 def list_(as_json: bool) -> None:
     """List every folder's schedules."""
-    reply = Client().request("_hermesd/cli/schedules")
+    rows, report = Admin().schedules()
     if as_json:
-        say_json(reply["schedules"])
+        say_json(rows)
     else:
-        say(reply["text"] or "No schedules.")
+        say(report or "No schedules.")
 
 
 def _add_action(action: str, meaning: str) -> None:
     @cron.command(action, help=meaning)
     @click.argument("schedule")
     def command(schedule: str) -> None:
-        say(Client().request("_hermesd/cli/manage_schedule", which=schedule, action=action)["text"])
+        say(Admin().manage_schedule(schedule, action))
 
 
 _add_action("run", "Run a SCHEDULE now, given its number or name.")

@@ -12,9 +12,9 @@ import click
 from msgspec import Struct, structs
 
 from hermesd import __version__
-from hermesd.cli.client import Client, Refused
 from hermesd.cli.output import json_option, say, say_json
 from hermesd.cli.setup import SMALL_WINDOW
+from hermesd.client.admin import Admin
 from hermesd.core.errors import HermesError
 from hermesd.core.text import count
 from hermesd.environments.ripgrep import find_ripgrep
@@ -116,9 +116,9 @@ def _prove_each_key(home: Path, target: Target) -> tuple[proof.Proof, list[str]]
 
 def _daemon(home: Path) -> Iterator[Finding]:
     try:
-        client = Client()
+        admin = Admin()
         state = greeted[1] if (greeted := greet(str(home), "status")) else {}
-    except (Refused, Unreachable) as error:
+    except (HermesError, Unreachable) as error:
         yield Finding("daemon", "failed", str(error), "`hermesd daemon run` shows what goes wrong.")
         yield Finding("database", "skipped", "needs daemon")
         return
@@ -131,17 +131,17 @@ def _daemon(home: Path) -> Iterator[Finding]:
         )
     fix = "Run `hermesd daemon stop`. The next start sets a damaged file aside, and keeps what can be read."
     try:
-        result = client.request("_hermesd/cli/check_database")
-    except Refused as error:
+        path, faults = admin.check_database()
+    except HermesError as error:
         yield Finding("database", "failed", str(error), fix)
         return
-    if result["findings"] != ["ok"]:
-        yield Finding("database", "failed", "; ".join(result["findings"]), fix)
+    if faults:
+        yield Finding("database", "failed", "; ".join(faults), fix)
     elif damaged := sorted(home.glob("sessions.db.damaged-*[0-9]")):
         fix = "`sqlite3 FILE .recover` may save more of it. Delete it when you no longer need it."
         yield Finding("database", "warning", f"sound, but a damaged one was set aside as {damaged[-1]}", fix)
     else:
-        yield Finding("database", "ok", result["path"])
+        yield Finding("database", "ok", path)
 
 
 def _ripgrep() -> Iterator[Finding]:

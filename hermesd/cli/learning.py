@@ -2,11 +2,13 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 import click
 
-from hermesd.cli.client import Client, Refused
 from hermesd.cli.output import json_option, say, say_json
+from hermesd.client.admin import Admin
+from hermesd.core.errors import HermesError, NotFound
 from hermesd.knowledge import embeddings, notes
 from hermesd.knowledge.memory import shelves
 from hermesd.relay.places import state_directory
@@ -46,14 +48,14 @@ def list_memory(as_json: bool) -> None:
 @click.option("--global", "everywhere", is_flag=True, help="For every project, as a fact about you.")
 def add(text: tuple[str, ...], everywhere: bool) -> None:
     """Remember TEXT in this project."""
-    _tell("memory", f"add {'--global ' if everywhere else ''}{' '.join(text)}")
+    _run_command("memory", f"add {'--global ' if everywhere else ''}{' '.join(text)}")
 
 
 @memory.command()
 @click.argument("text", nargs=-1, required=True)
 def forget(text: tuple[str, ...]) -> None:
     """Remove the one entry that holds TEXT."""
-    _tell("memory", f"forget {' '.join(text)}")
+    _run_command("memory", f"forget {' '.join(text)}")
 
 
 @memory.command("embeddings")
@@ -63,12 +65,12 @@ def get_embeddings() -> None:
         import onnxruntime  # noqa: F401
         from huggingface_hub import hf_hub_download
     except ImportError:
-        raise Refused("This needs the `embeddings` extra: in a clone, run `pip install '.[embeddings]'`.") from None
+        raise HermesError("This needs the `embeddings` extra: in a clone, run `pip install '.[embeddings]'`.") from None
     for name in embeddings.FILES:
         try:
             hf_hub_download(embeddings.REPOSITORY, name, local_dir=embeddings.model_folder(Path(state_directory())))
         except Exception as error:  # The hub's client raises many kinds.
-            raise Refused(f"The download failed: {str(error).strip()[:400]}") from None
+            raise HermesError(f"The download failed: {str(error).strip()[:400]}") from None
     say("Downloaded. Set `embeddings = true` under [learning] in config.toml to use it.")
 
 
@@ -85,16 +87,16 @@ def learned(context: click.Context) -> None:
 def list_learned(as_json: bool) -> None:
     """List the latest changes."""
     if as_json:
-        say_json(Client().request("_hermesd/learned", cwd=os.getcwd(), limit=1000)["changes"])
+        say_json(Admin().learned_changes(os.getcwd()))
     else:
-        _tell("learned", "")
+        _run_command("learned", "")
 
 
 def _add_learned(action: str, argument: str, meaning: str) -> None:
     @learned.command(action, help=meaning)
     @click.argument("value", metavar=argument)
     def command(value: str) -> None:
-        _tell("learned", f"{action} {value}")
+        _run_command("learned", f"{action} {value}")
 
 
 _add_learned("show", "NUMBER", "Show a change's diff and its source.")
@@ -107,17 +109,11 @@ _add_learned("rollback", "DATE", "Revert all that was learned here from DATE on.
 @click.argument("session", required=False)
 def reflect(session: str | None) -> None:
     """Draw lessons now from a SESSION, by default this folder's latest."""
-    from hermesd.cli.sessions import find_session, listed
-
-    client = Client()
-    row = (
-        find_session(client, session) if session else next((r for r in listed(client, os.getcwd()) if r["title"]), None)
-    )
-    if row is None:
-        raise Refused("This folder has no session to reflect on.")
-    say(client.request("_hermesd/cli/reflect", sessionId=row["sessionId"])["text"])
+    admin = Admin()
+    if not (found := admin.client.find_session(session) if session else admin.client.latest_session(os.getcwd())):
+        raise NotFound("This folder has no session to reflect on.")
+    say(admin.reflect(found.session_id))
 
 
-def _tell(command: str, argument: str) -> None:
-    text = Client().request(f"_hermesd/cli/{command}", cwd=os.getcwd(), argument=argument)["text"]
-    say(text.replace("`/learned ", "`hermesd learned "))
+def _run_command(name: Literal["memory", "learned"], argument: str) -> None:
+    say(Admin().run_command(name, os.getcwd(), argument).replace("`/learned ", "`hermesd learned "))

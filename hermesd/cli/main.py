@@ -10,7 +10,7 @@ from hermesd.core.errors import HermesError
 
 # Each command's module loads only when it is used.
 _MODULES = {
-    "chat": "chat.command",
+    "chat": "chat",
     "run": "run",
     "setup": "setup",
     "install": "install",
@@ -61,6 +61,6 @@ def cli(context: click.Context) -> None:
     if context.invoked_subcommand is None:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise click.exceptions.NoArgsIsHelpError(context)
-        from hermesd.cli.chat.command import chat
+        from hermesd.cli.chat import chat
 
         context.invoke(chat)

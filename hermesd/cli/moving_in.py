@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from hermesd.cli.client import Refused
 from hermesd.cli.output import say
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.relay.places import state_directory
@@ -63,7 +62,7 @@ def hermes(directory: str | None, dry_run: bool) -> None:
         move.begin(title)
         try:
             bring()
-        except (HermesError, Refused, OSError) as error:
+        except (HermesError, OSError) as error:
             move.say(f"failed: {error}", fg="red")
             failed = True
     move.begin("Other")

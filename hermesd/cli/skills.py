@@ -9,8 +9,9 @@ from typing import Any
 import click
 from msgspec import structs
 
+from hermesd.chat.text import short_path
 from hermesd.cli import skill_copies as copies
-from hermesd.cli.output import json_option, say, say_diff, say_json, short_path
+from hermesd.cli.output import json_option, say, say_diff, say_json
 from hermesd.cli.skill_copies import Files, Record
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.suspicion import unhidden

@@ -5,7 +5,7 @@ import skills_ref
 import yaml
 
 from hermesd.agent.commands import COMMANDS
-from hermesd.cli.chat.conversation import OWN_COMMANDS
+from hermesd.chat.conversation import OWN_COMMANDS
 from hermesd.core.bundled import bundled
 from hermesd.core.suspicion import suspicion
 

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from hermesd.cli.hermes_home.move import Move, items, table
-from hermesd.cli.sessions import import_sessions
+from hermesd.client.admin import Admin
 from hermesd.core.entries import Answered, CallEnded, CallView, Entry, Noted, Prompted, Text, ToolCall
 from hermesd.core.errors import HermesError
 from hermesd.core.text import count, one_line, parse_json
@@ -49,10 +49,10 @@ def bring_sessions(move: Move) -> None:
                 exported = {"id": name, "cwd": cwd, "title": session.get("title"), "messages": [], "log": log}
                 yield msgspec.json.encode(exported) + b"\n"
 
-    with _copy_of(path) as database, tempfile.TemporaryFile() as file:
+    with _copy_of(path) as database, tempfile.NamedTemporaryFile() as file:
         file.writelines(lines(database))
-        file.seek(0)
-        imported = import_sessions(file, str(path))["imported"] if wanted and not move.dry_run else wanted
+        file.flush()
+        imported = Admin().import_sessions(file.name, str(path))[0] if wanted and not move.dry_run else wanted
     for name in wanted:
         move.remember("session", name)
     if imported:

@@ -1,38 +1,38 @@
 """Completes commands, their arguments and paths; and finds the files that a message mentions with @."""
 
+import contextlib
 import os
 import re
 import subprocess
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
-from hermesd.cli.client import Json
-from hermesd.cli.output import harmless
-from hermesd.core.errors import HermesError
-from hermesd.environments.ripgrep import find_ripgrep
+from hermesd.chat.text import escaped
 
 _WORD = r"(?:\\ |\S)"  # A backslash keeps a space in a path.
 _MAX_PATHS = 200
+_LIST_FILES = ("rg", "--no-config", "--files")
 _LISTING_TIMEOUT_S = 2
 _LISTING_FRESH_S = 10
 
 
-def mentions(text: str) -> list[Json]:
-    """A link for each @path that exists."""
+def mentioned_files(text: str) -> list[Path]:
+    """Finds each @path that exists."""
     found: dict[Path, None] = {}
     for word in re.findall(rf"(?<![^\s(])@({_WORD}+)", text):
         names = (os.path.expanduser(name.replace("\\ ", " ")) for name in (word, word.rstrip(".,;:!?)")))
         if name := next(filter(os.path.exists, names), None):
             found[Path(os.path.abspath(name))] = None
-    return [{"type": "resource_link", "uri": path.as_uri(), "name": path.name} for path in found]
+    return list(found)
 
 
 class Completions(Completer):
-    """Commands and @paths are offered while typing; any other word is completed as a path on Tab."""
+    """Offers commands and @paths while the user types, and completes any other word as a path on Tab."""
 
     def __init__(self, commands: Callable[[], dict[str, str]], arguments: Callable[[str], list[str]]) -> None:
         self._commands = commands
@@ -53,21 +53,13 @@ class Completions(Completer):
             paths = self._paths(word.removeprefix(lead).replace("\\ ", " "), anywhere=bool(lead))
             found = {lead + path.replace(" ", "\\ "): "" for path in paths[:_MAX_PATHS] if path.isprintable()}
         for text, about in found.items():
-            yield Completion(text, -len(word), display=harmless(text), display_meta=harmless(about))
+            yield Completion(text, -len(word), display=escaped(text), display_meta=escaped(about))
 
     def _paths(self, start: str, *, anywhere: bool) -> list[str]:
-        """The entries of the folder that is being typed, and then the project's files with this in their path."""
-        name = start.rpartition("/")[2]
-        folder = start.removesuffix(name)
-        try:
-            with os.scandir(os.path.expanduser(folder or ".")) as entries:
-                near = sorted(
-                    folder + entry.name + "/" * entry.is_dir()
-                    for entry in entries
-                    if entry.name.startswith(name) and (name or not entry.name.startswith("."))
-                )
-        except (OSError, ValueError):
-            near = []
+        """Lists the entries of the folder that is being typed, and then the project's files with this in their path."""
+        folder = start.removesuffix(name := start.rpartition("/")[2])
+        entries = PathCompleter(expanduser=True).get_completions(Document(start), CompleteEvent())
+        near = [folder + entry.display_text for entry in entries if name or not entry.display_text.startswith(".")]
         wanted = start.lower()
         far = [path for path in self._project_files() if wanted in path.lower()] if anywhere and name[1:] else []
         far.sort(key=lambda path: (wanted not in os.path.basename(path).lower(), len(path)))
@@ -75,13 +67,10 @@ class Completions(Completer):
 
     def _project_files(self) -> list[str]:
         if time.monotonic() - self._listed_at > _LISTING_FRESH_S:
-            try:
-                command = [find_ripgrep(os.environ), "--no-config", "--files"]
-                done = subprocess.run(
-                    command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_TIMEOUT_S
-                )
+            # ripgrep is installed beside hermesd, in a folder that may not be on PATH.
+            env = os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])}
+            with contextlib.suppress(OSError, subprocess.SubprocessError):
+                done = subprocess.run(_LIST_FILES, input=b"", capture_output=True, timeout=_LISTING_TIMEOUT_S, env=env)
                 self._files = os.fsdecode(done.stdout).splitlines()
-            except (HermesError, OSError, subprocess.TimeoutExpired):
-                self._files = []
             self._listed_at = time.monotonic()
         return self._files

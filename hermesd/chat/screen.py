@@ -25,17 +25,18 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from hermesd.cli.chat.completion import Completions
-from hermesd.cli.chat.conversation import Conversation
-from hermesd.cli.chat.painting import Painter
-from hermesd.cli.client import Refused
-from hermesd.cli.questions import Form, Unclear
+from hermesd.chat.completion import Completions
+from hermesd.chat.conversation import Conversation
+from hermesd.chat.renderer import Renderer
+from hermesd.client.dialogs import QuestionDialog, UnclearAnswer
+from hermesd.core.errors import HermesError
 from hermesd.core.pause import Pause
 from hermesd.core.suspicion import SECRET
 
 Step = Callable[[], None] | None  # what to do away from the screen; None is to leave
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_HOW_TO_PERMIT = "Type a key and Enter. A remark may follow y or n."
 _FRAME_S = 0.05
 _TICK_S = 0.12
 _MENU_ROWS = 8
@@ -57,10 +58,10 @@ class _History(FileHistory):
                 super().store_string(string)
 
 
-class Screen:
-    def __init__(self, conversation: Conversation, painter: Painter, home: Path) -> None:
-        self._talk = conversation
-        self._paint = painter
+class ChatScreen:
+    def __init__(self, conversation: Conversation, render: Renderer, home: Path) -> None:
+        self._chat = conversation
+        self._render = render
         self._hint = ""
         self._leaving = False  # Ctrl-C was the last key
         # What was pasted, or begun before the pause after a question was over, is a message and never the answer.
@@ -68,7 +69,7 @@ class Screen:
         self._pause = Pause()
         self._frame: asyncio.TimerHandle | None = None
         self._watched: int | None = None
-        completer = Completions(lambda: conversation.commands, conversation.arguments)
+        completer = Completions(lambda: conversation.commands, lambda name: conversation.client.choices.get(name, []))
         self._buffer = Buffer(
             history=_History(home / "chat_history"),
             completer=ConditionalCompleter(ThreadedCompleter(completer), Condition(lambda: not self._answering)),
@@ -92,7 +93,7 @@ class Screen:
             style=Style.from_dict(_MENU_STYLES),
             key_bindings=self._keys(),
             erase_when_done=True,
-            color_depth=ColorDepth.MONOCHROME if painter.colourless else None,
+            color_depth=ColorDepth.MONOCHROME if render.colourless else None,
             output=output,
             before_render=lambda _: self.print_finished(),
         )
@@ -104,7 +105,7 @@ class Screen:
             self._frame = self._watched = None
 
     def print_finished(self) -> None:
-        if lines := self._talk.transcript.take():
+        if lines := self._chat.transcript.take():
             if self._app.is_running:
                 self._app.renderer.erase()
             self._app.output.write_raw("\n".join([*lines, ""]))
@@ -112,11 +113,11 @@ class Screen:
 
     @property
     def _answering(self) -> bool:
-        return self._talk.question is not None and self._pause.over and not self._drafting
+        return self._chat.dialog is not None and self._pause.over and not self._drafting
 
     def _begin(self) -> None:
-        if self._talk.client:
-            self._watched = self._talk.client.fileno()
+        if self._chat.connected:
+            self._watched = self._chat.client.fileno()
             asyncio.get_running_loop().add_reader(self._watched, self._poll)
         self._expect_answer()  # Keys may have been typed while the screen was away.
         self._poll()
@@ -126,22 +127,22 @@ class Screen:
         self._pause.restart()
 
     def _poll(self) -> None:
-        with self._talking():
-            if self._talk.client:
-                self._talk.client.poll()
+        with self._updating():
+            if self._chat.connected:
+                self._chat.client.poll()
 
     @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
-        """Around anything that reaches the daemon or changes the conversation."""
-        loop, asked = asyncio.get_running_loop(), self._talk.question
+    def _updating(self) -> Iterator[None]:
+        """Shows errors and redraws after anything that reaches the daemon or changes the conversation."""
+        loop, asked = asyncio.get_running_loop(), self._chat.dialog
         try:
             yield
-        except Refused as error:
-            self._talk.lose(error)
-        if self._talk.client is None and self._watched is not None:
+        except HermesError as error:
+            self._chat.report(error)
+        if not self._chat.connected and self._watched is not None:
             loop.remove_reader(self._watched)
             self._watched = None
-        if self._talk.question is not asked:
+        if self._chat.dialog is not asked:
             self._hint = ""
             self._expect_answer()
             self.print_finished()  # A question is on the screen before a key can answer it.
@@ -150,10 +151,10 @@ class Screen:
     def _draw(self) -> None:
         if self._frame:
             self._frame.cancel()
-        self._frame = asyncio.get_running_loop().call_later(_TICK_S, self._draw) if self._talk.busy else None
-        if self._talk.returned:
-            text = "\n".join(filter(None, [*self._talk.returned, self._buffer.text]))
-            self._buffer.document, self._talk.returned, self._drafting = Document(text), [], True
+        self._frame = asyncio.get_running_loop().call_later(_TICK_S, self._draw) if self._chat.busy else None
+        if self._chat.returned:
+            text = "\n".join(filter(None, [*self._chat.returned, self._buffer.text]))
+            self._buffer.document, self._chat.returned, self._drafting = Document(text), [], True
         self._app.invalidate()
 
     def _typed(self, buffer: Buffer) -> None:
@@ -162,43 +163,41 @@ class Screen:
 
     def _prefix(self, line: int, wrapped: int) -> ANSI:
         mark = ("?", "warning") if self._answering else ("❯", "accent")
-        return ANSI("  " if line or wrapped else f"{self._paint.line(mark)} ")
+        return ANSI("  " if line or wrapped else f"{self._render.line(mark)} ")
 
     def _above(self) -> list[str]:
-        talk, paint = self._talk, self._paint
-        lines = [*talk.transcript.live(with_calls=talk.question is None), ""]
-        lines += [paint.line(("↳ joins this turn: ", "accent"), (text, "muted")) for text in talk.steered]
-        lines += [paint.line(("↳ after this turn: ", "accent"), (text, "muted")) for text in talk.held]
-        if question := talk.question:
-            for key, name in question.choices.items():
-                lines += paint.text((f"{key:<{max(map(len, question.choices))}}  ", "accent"), (name, "none"), indent=2)
-            label = (
-                question.label if isinstance(question, Form) else "Type a key and Enter. A remark may follow y or n."
-            )
+        chat, render = self._chat, self._render
+        lines = [*chat.transcript.live(with_calls=chat.dialog is None), ""]
+        lines += [render.line(("↳ joins this turn: ", "accent"), (text, "muted")) for text in chat.steered]
+        lines += [render.line(("↳ after this turn: ", "accent"), (text, "muted")) for text in chat.held]
+        if dialog := chat.dialog:
+            for key, name in dialog.choices.items():
+                lines += render.text((f"{key:<{max(map(len, dialog.choices))}}  ", "accent"), (name, "none"), indent=2)
+            label = dialog.label if isinstance(dialog, QuestionDialog) else _HOW_TO_PERMIT
             label = "Send or clear your message first." if self._drafting else label if self._pause.over else "…"
-            lines += paint.text((label, "muted"), indent=2)
-        elif talk.started_at is not None:
-            seconds = time.monotonic() - talk.started_at
-            state = "Cancelling" if talk.cancelling else "Working"
+            lines += render.text((label, "muted"), indent=2)
+        elif chat.started_at is not None:
+            seconds = time.monotonic() - chat.started_at
+            state = "Cancelling" if chat.cancelling else "Working"
             spinner = _SPINNER[int(seconds / _TICK_S) % len(_SPINNER)]
-            lines.append(paint.line((f"{spinner} {state} ", "accent"), (f"{seconds:.0f} s · Ctrl-C cancels", "muted")))
-        lines.append(paint.line(("─" * paint.width, "muted")))
+            lines.append(render.line((f"{spinner} {state} ", "accent"), (f"{seconds:.0f} s · Ctrl-C cancels", "muted")))
+        lines.append(render.line(("─" * render.width, "muted")))
         # What does not fit on the screen could not be erased again.
         taken = 3 + min(self._buffer.document.line_count, 12) + (_MENU_ROWS if self._buffer.complete_state else 0)
         return lines[-max(shutil.get_terminal_size().lines - taken, 1) :]
 
     def _below(self) -> list[str]:
-        talk, paint = self._talk, self._paint
+        chat, render = self._chat, self._render
         if self._hint:
-            return paint.text((self._hint, "warning"), indent=2)
-        facts = [talk.setting("model"), "" if talk.client else "not connected"]
-        if talk.usage.get("size"):
-            facts.append(f"{talk.usage['used'] / talk.usage['size']:.0%} of context")
-        if cost := talk.usage.get("cost"):
-            facts.append(f"${cost['amount']:.2f}")
-        mode = talk.setting("mode")
+            return render.text((self._hint, "warning"), indent=2)
+        mode, usage = chat.client.options["mode"], chat.client.usage
+        facts = [chat.client.options.get("model"), "" if chat.connected else "not connected"]
+        if usage and usage.window_tokens:
+            facts.append(f"{usage.used_tokens / usage.window_tokens:.0%} of context")
+        if usage and usage.cost_usd is not None:
+            facts.append(f"${usage.cost_usd:.2f}")
         rest = "".join(f" · {fact}" for fact in facts if fact)
-        return [paint.line((f"  {mode}", {"ask": "muted", "auto": "warning"}.get(mode, "accent")), (rest, "muted"))]
+        return [render.line((f"  {mode}", {"ask": "muted", "auto": "warning"}.get(mode, "accent")), (rest, "muted"))]
 
     def _keys(self) -> KeyBindings:
         keys, buffer = KeyBindings(), self._buffer
@@ -213,52 +212,52 @@ class Screen:
             (["c-d"], lambda _: self._app.exit(result=None), empty & ~is_searching),
             (["c-z"], lambda _: self._app.suspend_to_background(), ~is_searching),
             (["c-x", "c-e"], lambda _: buffer.open_in_editor(), ~is_searching),
-            (["s-tab"], self._next_mode, Condition(lambda: buffer.complete_state is None)),
+            (["s-tab"], self._next_mode, Condition(lambda: self._chat.connected and not buffer.complete_state)),
         ):
             keys.add(*sequence, filter=when)(action)
         return keys
 
     def _paste(self, event: KeyPressEvent) -> None:
-        """A paste can be the answer to a form, or the remark after a key, but never that key."""
-        self._drafting |= not self._buffer.text.strip() and not isinstance(self._talk.question, Form)
+        """Inserts a paste. It can answer a question, or be the remark after a key, but never be that key."""
+        self._drafting |= not self._buffer.text.strip() and not isinstance(self._chat.dialog, QuestionDialog)
         self._buffer.insert_text(event.data.replace("\r\n", "\n").replace("\r", "\n"))
 
     def _enter(self, event: KeyPressEvent) -> None:
-        buffer, talk = self._buffer, self._talk
+        buffer, chat = self._buffer, self._chat
         text = buffer.text.strip()
         if buffer.complete_state and buffer.complete_state.current_completion and not text.startswith("/"):
             buffer.complete_state = None  # Enter takes the path; the message may go on.
         elif text in ("/quit", "/exit"):
             self._app.exit(result=None)
-        elif talk.question and text and event.key_processor.input_queue:
+        elif chat.dialog and text and event.key_processor.input_queue:
             # More keys came in the same instant: a paste, in a terminal that does not mark them.
             self._drafting = True
             buffer.insert_text("\n")
-        elif talk.question and not self._answering and text.lower() in ("", *talk.question.choices):
+        elif chat.dialog and not self._answering and text.lower() in ("", *chat.dialog.choices):
             buffer.reset()
             self._expect_answer()
             self._hint = text and "That came too soon to be an answer. Wait a moment, then type it again."
         elif self._answering and not text.startswith("/mode "):
             try:
-                with self._talking():
-                    talk.answer(text)
+                with self._updating():
+                    chat.answer(text)
                     buffer.reset()
-                    self._expect_answer()  # A form may have another field.
-            except Unclear as unclear:
+                    self._expect_answer()
+            except UnclearAnswer as unclear:
                 if " " not in text:  # A sentence stays, to be put right.
                     buffer.reset()
                 self._hint = str(unclear)
         elif text:
             buffer.reset(append_to_history=not buffer.text.startswith(" "))
             self._expect_answer()
-            with self._talking():
-                if step := talk.submit(text):
+            with self._updating():
+                if step := chat.submit(text):
                     self._app.exit(result=step)
 
     def _interrupt(self, _: KeyPressEvent) -> None:
-        if self._talk.busy and not self._talk.cancelling:
-            with self._talking():
-                self._talk.cancel()
+        if self._chat.busy and not self._chat.cancelling:
+            with self._updating():
+                self._chat.cancel()
         elif self._buffer.text:
             self._buffer.reset()
         elif self._leaving:
@@ -267,8 +266,8 @@ class Screen:
             self._hint, self._leaving = "Press Ctrl-C again, or Ctrl-D, to leave.", True
 
     def _next_mode(self, _: KeyPressEvent) -> None:
-        with self._talking():
-            self._talk.next_mode()
+        with self._updating():
+            self._chat.next_mode()
 
 
 def _rows(lines: Callable[[], list[str]]) -> Window:

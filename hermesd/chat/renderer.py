@@ -8,7 +8,6 @@ from typing import ClassVar
 
 import rich.theme
 from markdown_it import MarkdownIt
-from markdown_it.token import Token
 from rich import markdown
 from rich.cells import chop_cells
 from rich.color import ColorSystem
@@ -19,8 +18,8 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from hermesd.cli.chat.themes import Theme
-from hermesd.cli.output import diff_lines, harmless
+from hermesd.chat.text import diff_rows, escaped
+from hermesd.chat.themes import Theme
 
 # With HTML on, rich would drop the `<T>` of `List<T>`.
 _PARSER = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"])
@@ -65,25 +64,19 @@ class _Markdown(markdown.Markdown):
     def __init__(self, text: str, syntax: str) -> None:
         super().__init__("", code_theme=syntax, hyperlinks=False)  # A link shows where it leads.
         self.parsed = _PARSER.parse(text)
-        for token in self.parsed:
-            _keep_line_breaks(token)
-
-
-def _keep_line_breaks(token: Token) -> None:
-    """Models mean the line breaks that they write."""
-    for child in token.children or ():
-        if child.type == "softbreak":
-            child.type = "hardbreak"
+        for child in (child for token in self.parsed for child in token.children or ()):
+            if child.type == "softbreak":  # Models mean the line breaks that they write.
+                child.type = "hardbreak"
 
 
 def finished_blocks(text: str) -> int:
-    """The length of the part of a streaming text that nothing still to come can change."""
+    """Measures the part of a streaming text that nothing still to come can change."""
     whole = text[: text.rfind("\n") + 1]
     starts = [token.map[0] for token in _PARSER.parse(whole) if token.level == 0 and token.map]
     return sum(len(line) + 1 for line in whole.split("\n")[: starts[-1]]) if len(starts) > 1 else 0
 
 
-class Painter:
+class Renderer:
     def __init__(self, theme: Theme) -> None:
         self.colourless = bool(os.environ.get("NO_COLOR"))
         self._syntax = theme["syntax"]
@@ -94,41 +87,32 @@ class Painter:
 
     @property
     def width(self) -> int:
-        """The last column stays free: terminals differ on where the cursor goes after it."""
+        """The columns to fill. The last stays free, since terminals differ on where the cursor goes after it."""
         return max(shutil.get_terminal_size().columns - 1, 20)
 
     def markdown(self, text: str) -> list[str]:
-        lines = self._lines(_Markdown(harmless(text), self._syntax))
-        while lines and not lines[0]:
-            del lines[0]
-        while lines and not lines[-1]:
-            del lines[-1]
-        return lines
+        rendered = "\n".join(self._lines(_Markdown(escaped(text), self._syntax))).strip("\n")
+        return rendered.split("\n") if rendered else []
 
     def text(self, *pieces: tuple[str, str], indent: int = 0) -> list[str]:
-        """Pieces of text, each with its role in the theme, wrapped."""
+        """Wraps pieces of text, each with its role in the theme."""
         return self._lines(Padding(_assembled(pieces), (0, 0, 0, indent)))
 
     def line(self, *pieces: tuple[str, str]) -> str:
-        """The same, cut to one line."""
+        """Cuts such pieces to one line."""
         text = _assembled((piece[: self.width * 2].replace("\n", " "), role) for piece, role in pieces)
         text.no_wrap, text.overflow = True, "ellipsis"
         return "".join(self._lines(text))
 
     def diff(self, old: str | None, new: str, *, numbered: bool) -> list[str]:
-        """Long lines fold, and are never cut: all of a change is there to be read."""
+        """Colours a diff. Long lines fold and are never cut, so that all of a change can be read."""
         lines: list[str] = []
-        numbers = {"-": 0, "+": 0}
         digits = len(str(max((old or "").count("\n"), new.count("\n")) + 1)) if numbered else 0
-        for row in diff_lines(old, new):
-            if start := re.match(r"@@ -(\d+),\d+ \+(\d+)", row):
-                numbers = {"-": int(start[1]), "+": int(start[2])}
+        for line_number, row in diff_rows(old, new):
+            mark, number = row[0], line_number if numbered and line_number else ""
+            if mark == "@":
                 lines += [self.line((f"  {'⋮':>{digits + 2}}", "muted"))] if lines else []
                 continue
-            mark = row[0]
-            number = numbers.get(mark, numbers["+"]) if numbered and mark != "\\" else ""
-            for side in numbers:
-                numbers[side] += mark in (side, " ")
             # Blanks at the end of a changed line may be the whole change.
             body = re.sub(" +$", lambda run: "·" * len(run[0]), row[1:].expandtabs(4)) if mark in "+-" else row[1:]
             role = {"+": "added", "-": "removed", "\\": "muted"}.get(mark, "none")
@@ -148,11 +132,11 @@ class Painter:
         pieces = []
         for at, (text, style, _) in enumerate(row, 1):
             # Once more, since Markdown's `&#13;` has become a character by now.
-            plain = harmless(text.rstrip(" ") if at == len(row) else text)
+            plain = escaped(text.rstrip(" ") if at == len(row) else text)
             style = style.without_color if style and self.colourless else style
             pieces.append(style.update_link().render(plain, color_system=self._colours) if style else plain)
         return "".join(pieces)
 
 
 def _assembled(pieces: Iterable[tuple[str, str]]) -> Text:
-    return Text.assemble(*((harmless(text), role) for text, role in pieces), tab_size=4)
+    return Text.assemble(*((escaped(text), role) for text, role in pieces), tab_size=4)

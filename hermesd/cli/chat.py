@@ -1,0 +1,46 @@
+"""`hermesd chat`."""
+
+import contextlib
+import os
+import sys
+
+import click
+
+from hermesd import __version__
+from hermesd.cli.options import session_options, set_up_model
+from hermesd.cli.output import home, say
+from hermesd.client.session_options import SessionOptions
+from hermesd.core.errors import HermesError
+
+
+@click.command()
+@session_options
+@click.option("--theme", metavar="NAME", help="default, dark, light, or one of your own.")
+def chat(options: SessionOptions, theme: str | None) -> None:
+    """Talk to the agent in this terminal, about the current folder."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        raise click.UsageError("The chat needs a terminal that can move its cursor. Use `hermesd run PROMPT` here.")
+    # These take a while to import, and `hermesd --help` loads this module.
+    from hermesd.chat.conversation import Conversation
+    from hermesd.chat.renderer import Renderer
+    from hermesd.chat.screen import ChatScreen
+    from hermesd.chat.themes import load_theme
+    from hermesd.chat.transcript import Transcript
+
+    renderer = Renderer(load_theme(home(), theme or os.environ.get("HERMESD_THEME") or "default"))
+    transcript = Transcript(renderer)
+    transcript.note(f"hermesd {__version__} in {os.getcwd()}. /help lists commands and keys.")
+    conversation = Conversation(transcript, options, set_up_model)
+    screen = ChatScreen(conversation, renderer, home())
+    with contextlib.suppress(EOFError):  # The terminal has closed.
+        while step := screen.run():
+            try:
+                step()
+            except HermesError as error:
+                transcript.note(str(error), "error")
+            except (KeyboardInterrupt, click.Abort):
+                transcript.note("Cancelled.", "warning")
+    screen.print_finished()
+    if conversation.used:
+        lead = "The turn goes on without you. To follow or cancel it" if conversation.busy else "To continue"
+        say(f"\n{lead}: hermesd chat --session {conversation.client.session_id}", dim=True)

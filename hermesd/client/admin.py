@@ -1,0 +1,97 @@
+"""The daemon's methods that need no open session, for the commands that manage what it stores."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, convert, field, json
+
+from hermesd.client import Client
+from hermesd.client.connection import Json
+from hermesd.core.entries import Entry
+
+
+class SearchResult(Struct, frozen=True, rename="camel"):
+    session_id: str
+    index: int
+    text: str
+    role: str
+    at: str  # ISO 8601
+    title: str
+    cwd: str
+
+
+class ListedGrant(Struct, frozen=True):
+    id: int
+    kind: str
+    subject: str
+
+
+class LogRow(Struct, frozen=True):
+    entry: Entry
+
+
+class StoredSession(Struct, frozen=True):
+    id: str
+    cwd: str
+    messages: list[Json]
+    title: str | None = None
+    log: list[LogRow] = []
+
+
+class Admin(Struct, frozen=True):
+    """Calls those methods. A string that one returns is a report for the user, and rows of JSON are for `--json`."""
+
+    client: Client = field(default_factory=Client)
+
+    def search(self, query: str, cwd: str, limit: int, scope: Literal["project", "all"]) -> list[SearchResult]:
+        reply = self.client.call("_hermesd/search", query=query, cwd=cwd, limit=limit, scope=scope)
+        return convert(reply["hits"], list[SearchResult])
+
+    def learned_changes(self, cwd: str) -> list[Json]:
+        return list(self.client.call("_hermesd/learned", cwd=cwd, limit=1000)["changes"])
+
+    def export(self, session_id: str) -> str:
+        """Returns a session as one line of JSON."""
+        return str(self._call("export", sessionId=session_id)["line"])
+
+    def read_session(self, session_id: str) -> StoredSession:
+        return json.decode(self.export(session_id), type=StoredSession)
+
+    def import_sessions(self, path: str, name: str) -> tuple[list[str], list[str]]:
+        """Reads a file of exported lines, called `name` in errors. Returns the ids imported, and those skipped."""
+        reply = self._call("import", path=path, name=name)
+        return reply["imported"], reply["skipped"]
+
+    def reindex(self) -> int:
+        return int(self._call("reindex")["sessions"])
+
+    def check_database(self) -> tuple[str, list[str]]:
+        """Returns its path, and what SQLite finds wrong with it."""
+        reply = self._call("check_database")
+        return reply["path"], [] if reply["findings"] == ["ok"] else reply["findings"]
+
+    def grants(self, cwd: str) -> list[ListedGrant]:
+        return convert(self._call("grants", cwd=cwd)["grants"], list[ListedGrant])
+
+    def revoke(self, cwd: str, which: str) -> int:
+        return int(self._call("revoke", cwd=cwd, which=which)["revoked"])
+
+    def run_command(self, name: Literal["memory", "learned"], cwd: str, argument: str) -> str:
+        """Runs that slash command outside any session."""
+        return str(self._call(name, cwd=cwd, argument=argument)["text"])
+
+    def reflect(self, session_id: str) -> str:
+        return str(self._call("reflect", sessionId=session_id)["text"])
+
+    def add_schedule(self, cwd: str, *, when: str, prompt: str, name: str, timezone: str, allow: list[str]) -> str:
+        wish = {"prompt": prompt, "when": when, "name": name, "timezone": timezone, "allow": allow}
+        return str(self._call("schedule", cwd=cwd, wish=wish)["text"])
+
+    def schedules(self) -> tuple[list[Json], str]:
+        reply = self._call("schedules")
+        return reply["schedules"], reply["text"]
+
+    def manage_schedule(self, which: str, action: str) -> str:
+        return str(self._call("manage_schedule", which=which, action=action)["text"])
+
+    def _call(self, method: str, /, **params: Any) -> Json:
+        return self.client.call(f"_hermesd/cli/{method}", **params)
