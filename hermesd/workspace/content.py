@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+from collections.abc import Iterator
 from typing import Self
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ _REVEAL = {hidden: escaped for escaped, hidden in _HIDE.items()}
 _ESCAPED, _HIDDEN = re.compile("[\udc80-\udcff]+"), re.compile("[\U0010fe80-\U0010feff]+")
 _DECLARED = re.compile(rb"(?:coding[:=]|charset=)\s*[\"']?([-\w]+)")
 _SAMPLE_BYTES = 64 * 1024
+_MIN_CONFIDENCE = 0.03  # A lone accent or symbol scores less, and is most likely Western.
 
 
 class Content(Struct, frozen=True, eq=False):
@@ -46,22 +48,11 @@ class Content(Struct, frozen=True, eq=False):
     @classmethod
     def decode(cls, data: bytes) -> Self:
         mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-        body = data[len(mark) :]
-        declared = _MARKS.get(mark, "utf-8")
-        if declared != "utf-8":
-            text = _try(body, declared)
-            return cls(data, None if text is None or "\0" in text else text, declared, mark)
-        if b"\0" in body:
-            encoding = _unmarked_utf16(body)
-            text = _try(body, encoding) if encoding else None
-            return cls(data, None if text is None or "\0" in text else text, encoding or "utf-8", mark)
-        try:
-            return cls(data, body.decode(), "utf-8", mark)
-        except UnicodeDecodeError:
-            for encoding in _guesses(body):
-                if (text := _try(body, encoding)) is not None:
-                    return cls(data, text, encoding, mark)
-        return cls(data, body.decode("latin-1"), "latin-1", mark)
+        body, marked = data[len(mark) :], _MARKS.get(mark, "utf-8")
+        for encoding in _candidates(body) if marked == "utf-8" else [marked]:
+            if (text := _decode_exactly(body, encoding)) is not None and "\0" not in text:
+                return cls(data, text, encoding, mark)
+        return cls(data, None, marked, mark)
 
     @classmethod
     def new(cls, text: str) -> Self:
@@ -102,38 +93,37 @@ def _encode(text: str, encoding: str) -> bytes:
     return text.encode(encoding)
 
 
-def _try(body: bytes, encoding: str) -> str | None:
+def _decode_exactly(body: bytes, encoding: str) -> str | None:
+    """The text, or None unless encoding it again gives the same bytes."""
     try:
         if encoding == _STRAYS:
             text = _ESCAPED.sub(lambda found: found[0].translate(_HIDE), body.decode("utf-8", "surrogateescape"))
         else:
             text = body.decode(encoding)
-        return text if _encode(text, encoding) == body else None
+        return text if encoding == "utf-8" or _encode(text, encoding) == body else None
     except (UnicodeError, LookupError):
         return None
 
 
-def _unmarked_utf16(body: bytes) -> str | None:
-    sample = body[:4096]
-    for encoding, high, low in (("utf-16-le", sample[1::2], sample[::2]), ("utf-16-be", sample[::2], sample[1::2])):
-        if high.count(0) > 0.8 * len(high) > 0 and not re.search(rb"[\0-\x08]", low):
-            return encoding
-    return None
-
-
-def _guesses(body: bytes) -> list[str]:
-    # The sample is of the lines that are not ASCII, wherever in the file they are.
-    odd = b"".join(line for line in io.BytesIO(body) if not line.isascii())
-    sample = odd[: odd.find(b"\n", _SAMPLE_BYTES) + 1 or len(odd)][: 2 * _SAMPLE_BYTES]
+def _candidates(body: bytes) -> Iterator[str]:
+    """The encodings to try, in order."""
+    if b"\0" in body:  # It is binary, or UTF-16 without a mark.
+        yield from _detected(body[:4096])
+        return
+    yield "utf-8"
+    # Only the lines that are not ASCII tell encodings apart, and a source file may have very few.
+    sample = b"".join(line for line in io.BytesIO(body) if not line.isascii())[:_SAMPLE_BYTES]
     escaped = sample.decode("utf-8", "surrogateescape")
     if len(re.findall("[^\0-\x7f\udc80-\udcff]", escaped)) >= sum(map(len, _ESCAPED.findall(escaped))):
-        return [_STRAYS]
-    guesses = [name.decode() for name in _DECLARED.findall(body[:200])]
-    # Western text has its accents one at a time. Detectors take short samples of it for something exotic.
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    if sum(map(len, runs)) > 1.5 * len(runs):
-        from charset_normalizer import from_bytes
+        yield _STRAYS
+    # An edit to ASCII text must be ASCII bytes, whatever the file declares.
+    names = *map(bytes.decode, _DECLARED.findall(body[:200])), *_detected(sample), "cp1252", "latin-1"
+    yield from (name for name in names if _decode_exactly(b"a\\n\n", name) == "a\\n\n")
 
-        guesses += [match.encoding for match in from_bytes(sample)]
-    # An edit to ASCII text must be ASCII bytes, which rules out UTF-16 and EBCDIC.
-    return [name for name in (*guesses, "cp1252") if _try(b"a = 1\n", name) == "a = 1\n"]
+
+def _detected(sample: bytes) -> list[str]:
+    import chardet
+
+    era, excluded = chardet.EncodingEra.MODERN_WEB, ["shift_jis_2004"]  # Unlike cp932, it has no backslash.
+    found = chardet.detect(sample, encoding_era=era, exclude_encodings=excluded, prefer_superset=True)
+    return [codecs.lookup(name).name] if (name := found["encoding"]) and found["confidence"] > _MIN_CONFIDENCE else []

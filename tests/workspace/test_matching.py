@@ -71,6 +71,26 @@ def test_a_stray_byte_in_utf8_survives_and_the_rest_is_still_utf8():
     assert after.data == "naïve 日本\n".encode() + b"caf\xe9\n" + "→\n".encode()
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "größe = 1"),
+        ("cp1252", "25°"),
+        ("cp1250", "Příliš žluťoučký kůň"),
+        ("cp1251", "Привет, мир"),
+        ("cp1255", "מחשב את סכום ההזמנה"),
+        ("gbk", "计算总额"),
+        ("cp932", "注文の合計金額を計算する"),
+        ("euc-jp", "注文の合計金額を計算する"),
+        ("cp866", "coding: cp866 Мы"),
+        ("utf-16-le", "Мы видели"),
+    ],
+)
+def test_one_short_comment_is_enough_to_tell_the_encoding(encoding, words):
+    text = f'# {words}\nprint("a\\n")\n'
+    assert Content.decode(text.encode(encoding)).text == text
+
+
 def test_an_encoding_is_told_from_text_far_into_the_file():
     text = "x = 1\n" * 30_000 + "# Это обычный русский комментарий о работе программы\n" * 5
     assert Content.decode(text.encode("cp1251")).text == text
