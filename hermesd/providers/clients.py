@@ -132,8 +132,9 @@ async def _payload(target: Target, body: Json) -> Json:
 
 async def _whole(body: bytes) -> AsyncIterator[Json]:
     """Some servers ignore the wish for a stream, and some send an error with status 200."""
-    reply = parse_json(body) if body.startswith(b"{") else {"error": "it sent a web page. Check `base_url`"}
-    if not reply.get("choices"):
+    if body.startswith(b"<"):
+        raise ProviderError("it sent a web page. Check `base_url`", 400)
+    if not (reply := parse_json(body)).get("choices"):
         error = failure(reply, None)
         error.status = error.status or 400
         raise error

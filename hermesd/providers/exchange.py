@@ -61,6 +61,8 @@ class Completion(Struct, frozen=True):
 
 
 class ProviderError(HermesError):
+    said = ""  # the provider's own words, if it gave any
+
     def __init__(self, message: str, status: int | None = None, retry_after_s: float | None = None) -> None:
         """No status means that the connection failed, stalled or ended early."""
         super().__init__(message)
@@ -95,13 +97,16 @@ def failure(body: object, status: int | None, retry_after_s: float | None = None
         status = code if isinstance(code, int) and 400 <= code < 600 else None
         if re.search("invalid_request|invalid_prompt|validationException", whole):
             status = status or 400
+    error: ProviderError
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
-        overflow = Overflow(message, 400)
+        error = Overflow(message, 400)
         if limit := _LIMIT.search(whole):
-            overflow.window = int(next(filter(None, limit.groups())))
-        return overflow
-    status = next((code for code, pattern in _KEY_FAULTS.items() if pattern.search(whole)), status)
-    return ProviderError(message, status, retry_after_s)
+            error.window = int(next(filter(None, limit.groups())))
+    else:
+        status = next((code for code, pattern in _KEY_FAULTS.items() if pattern.search(whole)), status)
+        error = ProviderError(message, status, retry_after_s)
+    error.said = message
+    return error
 
 
 def cut_short() -> ProviderError:

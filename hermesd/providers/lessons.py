@@ -33,7 +33,7 @@ _REFUSED_IMAGE = "[An image that the provider refused.]"
 
 
 def _says(error: ProviderError, pattern: str) -> re.Match[str] | None:
-    return re.search(pattern, str(error), re.IGNORECASE | re.DOTALL)
+    return re.search(pattern, error.said, re.IGNORECASE | re.DOTALL)
 
 
 def traits_shown(error: ProviderError, traits: Traits, request: Request) -> Traits | None:
