@@ -67,21 +67,21 @@ def fault(text: str) -> str | None:
 
 class Notebook:
     def __init__(self, text: str) -> None:
-        """Takes the JSON. Raises ValueError."""
+        """Parses a notebook's JSON. Raises ValueError."""
         self._json = text
         self._file = msgspec.convert(json.loads(text), _File)
         self._sources = ["".join(cell.source) for cell in self._file.cells]
+        known = all(cell.cell_type in ("code", "markdown", "raw") for cell in self._file.cells)
+        self.can_show_cells = known and bool(self._sources) and not any(map(_MARKER.search, self._sources))
 
     @classmethod
     def of(cls, path: Path | str, text: str) -> Self | None:
-        """None for a file that cannot be shown as cells, and so is plain text."""
+        """The file as a notebook, or None if it cannot be shown as cells, and so is plain text."""
         try:
             notebook = cls(text) if is_notebook(path) else None
         except (ValueError, RecursionError):
             return None
-        if notebook and any(cell.cell_type not in ("code", "markdown", "raw") for cell in notebook._file.cells):
-            return None
-        return notebook if notebook and notebook._sources and not any(map(_MARKER.search, notebook._sources)) else None
+        return notebook if notebook and notebook.can_show_cells else None
 
     @classmethod
     def empty(cls) -> Self:

@@ -11,7 +11,7 @@ from hermesd.core.entries import Diff
 from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Hunk
 from hermesd.core.text import clip
-from hermesd.workspace import diffing, merging
+from hermesd.workspace import diffing, merging, notebooks
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.diffing import Splice
 from hermesd.workspace.lines import join, split, to_lf
@@ -23,7 +23,6 @@ _SHOWN_CHARS = 4_000_000
 _MAX_REGIONS = 500
 _MAX_HUNKS_A_FILE = 500
 _CONTEXT_CHARS = 200
-_CUT = "characters left out"
 
 
 class Change(Struct, frozen=True):
@@ -87,7 +86,7 @@ class Proposal:
         room = _SHOWN_CHARS
         for index, change in enumerate(self.changes):
             for start, old, new, splice in _parts(change):
-                old, new = _fitted(old, new, max(room, _CONTEXT_CHARS * 10))
+                old, new, _ = _fitted(old, new, room)
                 room -= len(old) + len(new)
                 pieces.append((Hunk(f"h{len(pieces) + 1}", str(change.path), start, old, new), index, splice))
         return pieces
@@ -111,19 +110,21 @@ def _bounded(changes: Sequence[Change], whole_below_chars: int, room_chars: int)
             if share <= 0 or number == _MAX_REGIONS:
                 complete = False
                 break
-            old, new = _fitted(diff.old_text or "", diff.new_text, max(share, _CONTEXT_CHARS * 10))
-            complete &= _CUT not in old + new or (old, new) == (diff.old_text or "", diff.new_text)
+            old, new, whole = _fitted(diff.old_text or "", diff.new_text, share)
+            complete &= whole
             diffs.append(Diff(diff.path, diff.old_text and old, new))
             share, room_chars = share - len(old) - len(new), room_chars - len(old) - len(new)
     return tuple(diffs), complete
 
 
-def _fitted(old: str, new: str, limit_chars: int) -> tuple[str, str]:
-    """Texts too long to send lose what they have in common at their ends, and then their middles."""
-    if len(old) + len(new) <= limit_chars:
-        return old, new
+def _fitted(old: str, new: str, room_chars: int) -> tuple[str, str, bool]:
+    """Shortens two texts to fit, first at the ends that they share. Also says whether every difference still shows."""
+    half = max(room_chars, _CONTEXT_CHARS * 10) // 2
+    if len(old) + len(new) <= 2 * half:
+        return old, new, True
     head, tail = (max(n - _CONTEXT_CHARS, 0) for n in diffing.common_ends(old, new))
-    return clip(old[head : len(old) - tail], limit_chars // 2), clip(new[head : len(new) - tail], limit_chars // 2)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    return clip(old, half), clip(new, half), max(len(old), len(new)) <= half
 
 
 def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
@@ -134,10 +135,11 @@ def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
         return
     lines, changes = diffing.compare(base.text, result.text)
     runs: list[tuple[int, int, list[str]]] = []
+    indivisible = notebooks.is_notebook(change.path)  # Some of its hunks without the rest would be no valid notebook.
     for start, stop, added in changes:
         # A diff lines up the blank lines and braces of a rewritten block, but its pieces make no sense alone.
         gap = lines[runs[-1][1] : start] if runs else []
-        if runs and len(gap) <= _MAX_TRIVIAL_GAP_LINES and not re.search(r"\w", "".join(gap)):
+        if runs and (indivisible or (len(gap) <= _MAX_TRIVIAL_GAP_LINES and not re.search(r"\w", "".join(gap)))):
             start, _, earlier = runs.pop()
             earlier += (*gap, *added)
             runs.append((start, stop, earlier))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hermesd.workspace.notebooks import GUIDE, Notebook
+from tests.support.editor import choose
 from tests.support.model import call
 from tests.workspace.scenes import patch, replace, turn, update, write
 
@@ -119,3 +120,12 @@ def test_any_edit_gives_the_json_that_the_same_writer_would(before, after, inden
     after = after[: len(before)]
     cells = "".join(f"<<< cell {n}: code >>>\n{source}\n" for n, source in enumerate(after, 1))
     assert Notebook(written(before)).with_cells(cells) == written(after)
+
+
+def test_an_edit_is_one_hunk_since_a_part_of_it_may_not_be_json(hermesd, model, project):
+    path = write(project, a_ipynb=notebook(code(["a = 1\n", "b = 2"]), code(["c = 3"], ERROR), code(["d = 4"])))
+    editor = hermesd.editor(permit=lambda _: choose("allow", acceptedHunks=["h1"]))
+    cells = "<<< cell 2: markdown >>>\nc\n<<< cell 1: code >>>\na = 1\n<<< new code cell >>>\ne = 5\n"
+    turn(editor, model, call("write_file", path="a.ipynb", content=cells))
+    assert cells_of(path) == [("markdown", "c", 0), ("code", "a = 1", 0), ("code", "e = 5", 0)]
+    assert len(editor.permissions[0]["_meta"]["hermesd"]["hunks"]) == 1
