@@ -18,7 +18,7 @@ from hermesd.providers.targets import Target, fill
 ASSUMED_WINDOW = 128_000
 _ASSUMED_LOCAL_WINDOW = 32_000
 _PROBE_TIMEOUT_S = 5
-_LESSON_S = 3600
+_SHOWN_S = 3600
 # A local server may be restarted with another window at any time, and Ollama tells only once the model is loaded.
 _FRESH_S, _LOCAL_FRESH_S = 3600, 60
 _WINDOW_FIELDS = ("loaded_context_length", "max_model_len", "context_length", "context_window", "max_input_tokens")
@@ -29,10 +29,10 @@ class Catalog:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._found: dict[tuple[str, str], tuple[float, Traits]] = {}
-        self._lessons: dict[tuple[str, str], tuple[float, Traits]] = {}
+        self._shown: dict[tuple[str, str], tuple[float, Traits]] = {}
 
     async def traits(self, target: Target) -> Traits:
-        """The context window is always filled in."""
+        """What the model can take. The context window is always filled in, if only by a guess."""
         identity, local = target.identity, _runs_here(target)
         expires, found = self._found.get(identity, (0, Traits()))
         if time.monotonic() >= expires:
@@ -40,41 +40,38 @@ class Catalog:
             if target.provider.self_hosted or not window:
                 found = fill(await self._ask_server(target), found)  # Ollama forgets a model that it has unloaded.
             if not (local or window or found.context_window):
-                found = fill(found, await to_thread.run_sync(_published, target))
+                published = await to_thread.run_sync(_published, target, Usage(input_tokens=1))
+                found = fill(found, Traits(published and published.model.context_window))
             unsure = local and not (window or found.context_window or expires)
             self._found[identity] = time.monotonic() + (0 if unsure else _LOCAL_FRESH_S if local else _FRESH_S), found
-        expires, lesson = self._lessons.get(identity, (0, Traits()))
-        assumed = Traits(
-            _ASSUMED_LOCAL_WINDOW if local else ASSUMED_WINDOW, tool_format=text_calls.format_of(target.model)
-        )
-        return fill(lesson if time.monotonic() < expires else Traits(), target.configured, found, assumed)
+        assumed = _ASSUMED_LOCAL_WINDOW if local else ASSUMED_WINDOW
+        guessed = Traits(assumed, tool_format=text_calls.format_of(target.model))
+        return fill(self._shown_by_refusals(target), target.configured, found, guessed)
 
-    def learn(self, target: Target, lesson: Traits) -> None:
-        """What a server's refusal showed outranks what anyone claimed."""
-        expires, earlier = self._lessons.get(target.identity, (0, Traits()))
-        self._lessons[target.identity] = (
-            time.monotonic() + _LESSON_S,
-            fill(lesson, earlier) if time.monotonic() < expires else lesson,
-        )
+    def learn(self, target: Target, shown: Traits) -> None:
+        """Notes what a server's refusal showed, which for an hour outranks every other source."""
+        self._shown[target.identity] = time.monotonic() + _SHOWN_S, fill(shown, self._shown_by_refusals(target))
+
+    def _shown_by_refusals(self, target: Target) -> Traits:
+        expires, shown = self._shown.get(target.identity, (0, Traits()))
+        return shown if time.monotonic() < expires else Traits()
 
     async def priced(self, target: Target, traits: Traits, usage: Usage) -> Usage:
         if price := target.configured.price or (usage.cost_usd is None and traits.price):
             fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
             cost = fresh * price.input + usage.output_tokens * price.output
-            for tokens, rate in (
-                (usage.cache_read_tokens, price.cache_read),
-                (usage.cache_write_tokens, price.cache_write),
-            ):
-                cost += tokens * (price.input if rate is None else rate)
+            cost += usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
+            cost += usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
             return structs.replace(usage, cost_usd=cost / 1e6)
         if usage.cost_usd is None and target.provider.self_hosted:
             return structs.replace(usage, cost_usd=0.0)
         if usage.cost_usd is not None or _runs_here(target):
             return usage
-        return structs.replace(usage, cost_usd=await to_thread.run_sync(_published_cost, target, usage))
+        published = await to_thread.run_sync(_published, target, usage)
+        return structs.replace(usage, cost_usd=published and float(published.total_price))
 
     async def models(self, target: Target) -> list[Json]:
-        """The provider's own list. Raises ProviderError."""
+        """Asks the provider for its models. Raises ProviderError."""
         if target.provider.api == "bedrock":
             return []
         path = "/v1/models?limit=1000" if target.provider.api == "anthropic" else "/models"
@@ -123,7 +120,7 @@ class Catalog:
 
 
 def _runs_here(target: Target) -> bool:
-    """Then published windows and prices do not apply. A closed model at a local address is behind a proxy."""
+    """Whether the user serves the model, so that no published facts apply. A closed one must be behind a proxy."""
     provider = target.provider
     return provider.self_hosted or (provider.is_local and not (provider.prices or _CLOSED_MODELS.search(target.model)))
 
@@ -153,7 +150,8 @@ def _listed(row: Json) -> Traits:
     return Traits(window, _number(row.get("max_tokens")), "image" in inputs if isinstance(inputs, list) else None)
 
 
-def _calculate(target: Target, usage: Usage) -> Any:
+def _published(target: Target, usage: Usage) -> Any:
+    """What genai-prices knows of the model and of this usage's price, or None. Blocks."""
     import genai_prices
 
     counts = {k: n for k, n in structs.asdict(usage).items() if k != "cost_usd" and n}
@@ -162,13 +160,3 @@ def _calculate(target: Target, usage: Usage) -> Any:
         with contextlib.suppress(LookupError, ValueError):
             return genai_prices.calc_price(genai_prices.Usage(**counts), target.model, **where)  # type: ignore[call-overload]
     return None
-
-
-def _published(target: Target) -> Traits:
-    found = _calculate(target, Usage(input_tokens=1))
-    return Traits(found.model.context_window) if found else Traits()
-
-
-def _published_cost(target: Target, usage: Usage) -> float | None:
-    found = _calculate(target, usage)
-    return float(found.total_price) if found else None

@@ -1,37 +1,33 @@
 """The Chat Completions API, as OpenAI and its many imitators speak it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 
 from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
-from hermesd.core.events import TextStreamed
 from hermesd.core.text import parse_json, scrub
-from hermesd.providers import chat_events, exchange, text_calls
-from hermesd.providers.clients import Clients
-from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request
+from hermesd.providers import chat_events, exchange
+from hermesd.providers.exchange import Completion, Finish, Json, Request
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
+PATH = "/chat/completions"
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 _FAILURES = "error", "network_error", "insufficient_system_resource"
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-async def complete(
-    clients: Clients, target: Target, traits: Traits, key: str, request: Request, emit: Emit
-) -> Completion:
-    body = _body(target, text_calls.suited(request, traits.tool_format))
-    reply = _Reply(TextStream(traits.tool_format, request.tools, emit), emit)
-    async with clients.events(target, key, "/chat/completions", body) as events:
-        async for event in events:
-            reply.take(event)
-        return reply.finished()
+async def read(events: AsyncIterator[Json], text: TextStream) -> Completion:
+    reply = _Reply(text)
+    async for event in events:
+        reply.take(event)
+    return reply.finished()
 
 
-def _body(target: Target, request: Request) -> Json:
+def body(target: Target, traits: Traits, request: Request) -> Json:
     quirks = target.provider.quirks
     history = exchange.alternating(request.messages) if "alternating-roles" in quirks else request.messages
     messages = [{"role": "system", "content": request.system}, *_messages(target, history)]
@@ -60,23 +56,16 @@ def _body(target: Target, request: Request) -> Json:
 
 def _messages(target: Target, messages: Sequence[Message]) -> Iterator[Json]:
     images: list[Image] = []
-    for message in messages:
+    for message, following in pairwise([*messages, None]):
         if isinstance(message, CallEnded):
             images += message.images
             yield {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
-            continue
-        if images:
-            yield _images_read(images)
-        yield _user(message.parts) if isinstance(message, Prompted) else _assistant(target, message)
-    if images:
-        yield _images_read(images)
-
-
-def _images_read(images: list[Image]) -> Json:
-    """A tool message cannot hold images, so they follow the step's results. Empties the list."""
-    message = _user([Text("The images that you read:"), *images])
-    images.clear()
-    return message
+        elif message:
+            yield _user(message.parts) if isinstance(message, Prompted) else _assistant(target, message)
+        # A tool message cannot hold images, so they follow the step's results.
+        if images and not isinstance(following, CallEnded):
+            yield _user([Text("The images that you read:"), *images])
+            images = []
 
 
 def _user(parts: Sequence[Part]) -> Json:
@@ -123,10 +112,8 @@ class _Draft(Struct):
 
 
 class _Reply:
-    def __init__(self, text: TextStream, emit: Emit) -> None:
+    def __init__(self, text: TextStream) -> None:
         self._text = text
-        self._emit = emit
-        self._thoughts: list[str] = []
         self._opaque: Json = {}
         self._drafts: list[_Draft] = []
         self._finish: str | None = None
@@ -138,23 +125,17 @@ class _Reply:
         if usage := event.get("usage"):
             details = usage.get("prompt_tokens_details") or {}
             cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-            tokens = (
-                usage.get("prompt_tokens"),
-                usage.get("completion_tokens"),
-                cached,
-                details.get("cache_write_tokens"),
-            )
-            cost = usage.get("cost")
-            sent, made, read, wrote = (int(n or 0) for n in tokens)
-            self._usage = Usage(sent, made, read, wrote, cost if isinstance(cost, int | float) else None)
+            tokens = usage.get("prompt_tokens"), usage.get("completion_tokens"), cached
+            sent, made, read, wrote = (int(n or 0) for n in (*tokens, details.get("cache_write_tokens")))
+            cost = usage["cost"] if isinstance(usage.get("cost"), int | float) else None
+            self._usage = Usage(sent, made, read, wrote, cost)
         for choice in event.get("choices") or ():
             self._finish = choice.get("finish_reason") or self._finish
             delta = choice.get("delta") or choice.get("message") or {}
             for field in ("reasoning_content", "reasoning"):
                 if thought := delta.get(field):
                     self._opaque["field"] = field
-                    self._thoughts.append(thought)
-                    self._emit(TextStreamed(scrub(thought), thought=True))
+                    self._text.think(thought)
                     break
             if text := delta.get("content") or delta.get("refusal"):
                 self._text.feed(text if isinstance(text, str) else "".join(part.get("text", "") for part in text))
@@ -175,8 +156,7 @@ class _Reply:
                 extras.append(draft.extra)
         if any(extras):
             self._opaque["extras"] = extras
-        text, tagged_thought, written = self._text.finish(run_calls=not calls and finish == "stop")
-        thought = scrub("".join(self._thoughts)) or tagged_thought
+        text, thought, written = self._text.finish(run_calls=not calls and finish == "stop")
         answer = Answered(text, thought, (*calls, *written), opaque=self._opaque or None, usage=self._usage)
         return Completion(answer, finish)
 
@@ -192,9 +172,8 @@ class _Reply:
             details.append(dict(detail))
             return
         for name, value in detail.items():
-            last[name] = (
-                (last.get(name) or "") + (value or "") if name in ("text", "summary") else value or last.get(name)
-            )
+            joins = name in ("text", "summary")
+            last[name] = (last.get(name) or "") + (value or "") if joins else value or last.get(name)
 
     def _take_call(self, piece: Json) -> None:
         """Servers repeat, omit and reuse both ids and indexes, so neither alone says where a call begins."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib.util
 import math
 import threading
 import time
@@ -13,7 +14,6 @@ from urllib.parse import urlsplit
 import msgspec
 from anyio import to_thread
 
-from hermesd.core.errors import HermesError
 from hermesd.core.pieces import EncodedJson
 from hermesd.core.text import parse_json
 from hermesd.providers import chat_events
@@ -32,7 +32,7 @@ class Clients:
         self._clients: dict[object, tuple[Any, Any]] = {}
         self._pool: Any = None
         self._loading = threading.Lock()
-        self._turnstile = asyncio.Lock()
+        self._reading = asyncio.Lock()
 
     async def load(self, target: Target, key: str) -> tuple[Any, Any]:
         """The SDK's module, and its client."""
@@ -54,9 +54,8 @@ class Clients:
                 kind = sdk.AsyncStream[object]
                 stream = await client.post(path, cast_to=object, stream=True, stream_cls=kind, **payload)
             async with stream:
-                unstreamed = stream.response.headers.get("content-type", "").startswith(
-                    ("application/json", "text/html")
-                )
+                media_type = stream.response.headers.get("content-type", "")
+                unstreamed = media_type.startswith(("application/json", "text/html"))
                 whole = (await stream.response.aread()).lstrip() if unstreamed else b""
                 if whole.startswith((b"{", b"<")):
                     yield _whole(whole)
@@ -67,12 +66,12 @@ class Clients:
                     yield self._in_turns(stream)
 
     async def _in_turns(self, events: AsyncIterator[Json]) -> AsyncIterator[Json]:
-        """Events that have already arrived are read with no pause. So streams take turns, one to a pass of the loop."""
+        """Pauses now and then, so that a stream whose events have all arrived does not hold up the event loop."""
         number = 0
         async for event in events:
             yield event
             if (number := number + 1) % _EVENTS_A_TURN == 2:  # The first often has no text.
-                async with self._turnstile:
+                async with self._reading:
                     await asyncio.sleep(0)
 
     async def get(self, target: Target, url: str, timeout_s: float) -> Any:
@@ -131,7 +130,7 @@ async def _payload(target: Target, body: Json) -> Json:
 
 
 async def _whole(body: bytes) -> AsyncIterator[Json]:
-    """Some servers ignore the wish for a stream, and some send an error with status 200."""
+    """Reads a reply that is no stream. Some servers cannot stream, and some send an error with status 200."""
     if body.startswith(b"<"):
         raise ProviderError("it sent a web page. Check `base_url`", 400)
     if not (reply := parse_json(body)).get("choices"):
@@ -143,8 +142,6 @@ async def _whole(body: bytes) -> AsyncIterator[Json]:
 
 
 def _bedrock(target: Target, key: str, shared: Json) -> Any:
-    import importlib.util
-
     import anthropic
 
     if not importlib.util.find_spec("botocore"):
@@ -167,15 +164,15 @@ def _bedrock(target: Target, key: str, shared: Json) -> Any:
 
 @contextlib.contextmanager
 def _translated(sdk: Any, target: Target, key: str) -> Iterator[None]:
+    """Turns the SDK's failures into ours."""
     import httpx2
 
     try:
         yield
     except sdk.APIStatusError as error:
         status = error.status_code if error.status_code >= 300 else None  # An error event comes with 200.
-        raise _without(
-            key, failure(error.body or error.message, status, _retry_after(error.response.headers))
-        ) from None
+        refusal = failure(error.body or error.message, status, _retry_after(error.response.headers))
+        raise _without(key, refusal) from None
     except (sdk.APITimeoutError, httpx2.TimeoutException):
         raise Stalled("the server stopped responding") from None
     except (sdk.APIConnectionError, httpx2.RequestError) as error:
@@ -188,8 +185,6 @@ def _translated(sdk: Any, target: Target, key: str) -> Iterator[None]:
         raise _without(key, failure(error.body or error.message, None)) from None
     except ProviderError as error:
         raise _without(key, error) from None
-    except HermesError:
-        raise
     except Exception as error:
         malformed = isinstance(error, ValueError | TypeError | LookupError | AttributeError | RecursionError)
         if not (malformed or type(error).__module__.startswith("botocore")):
@@ -209,7 +204,7 @@ def _signing(sdk: Any, target: Target) -> Iterator[None]:
 
 
 def _without(key: str, error: ProviderError) -> ProviderError:
-    """Some servers quote the key that they refuse."""
+    """Removes the key from an error, since some servers quote the key that they refuse."""
     if len(key) > 3:
         error.args = (str(error).replace(key, "[key]"),)
     return error

@@ -10,10 +10,11 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 import anyio
+from msgspec import structs
 
 from hermesd.providers.exchange import ProviderError
 from hermesd.providers.presets import EMBEDDED
-from hermesd.providers.targets import Target, at_address, embedded_path
+from hermesd.providers.targets import Target, embedded_path
 from hermesd.relay.handshake import daemon_environment
 
 DEFAULT_REPOSITORY = "unsloth/Qwen3.5-9B-GGUF"
@@ -24,7 +25,7 @@ _LOAD_TIMEOUT_S = 300
 
 
 class Embedded:
-    """One model at a time, since a laptop has room for no more."""
+    """Runs one model at a time, since a laptop has room for no more."""
 
     def __init__(self, home: Path, env: dict[str, str]) -> None:
         self._home = home
@@ -49,8 +50,9 @@ class Embedded:
                     raise ProviderError("another embedded model is in use; only one runs at a time", 400)
                 await self._start(*wanted)
             self._users += 1
+        provider = structs.replace(target.provider, base_url=f"{self._address}/v1")
         try:
-            yield at_address(target, f"{self._address}/v1", self._key)
+            yield structs.replace(target, provider=provider, keys=(self._key,))
         finally:
             self._users -= 1
             self._used_at = time.monotonic()

@@ -1,7 +1,8 @@
 """One call to a model, in terms that every API shares."""
 
+import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -62,9 +63,10 @@ class Completion(Struct, frozen=True):
 
 class ProviderError(HermesError):
     said = ""  # the provider's own words, if it gave any
+    window: int | None = None  # the context window, if an Overflow names it
 
     def __init__(self, message: str, status: int | None = None, retry_after_s: float | None = None) -> None:
-        """No status means that the connection failed, stalled or ended early."""
+        """Takes the HTTP status. None means that the connection failed, stalled or ended early."""
         super().__init__(message)
         self.status = status
         self.retry_after_s = retry_after_s
@@ -81,8 +83,6 @@ class Stalled(ProviderError):
 class Overflow(ProviderError):
     """The request does not fit the model's context window."""
 
-    window: int | None = None
-
 
 def failure(body: object, status: int | None, retry_after_s: float | None = None) -> ProviderError:
     """An error from a reply's body, or from an error event in a stream."""
@@ -97,9 +97,8 @@ def failure(body: object, status: int | None, retry_after_s: float | None = None
         status = code if isinstance(code, int) and 400 <= code < 600 else None
         if re.search("invalid_request|invalid_prompt|validationException", whole):
             status = status or 400
-    error: ProviderError
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
-        error = Overflow(message, 400)
+        error: ProviderError = Overflow(message, 400)
         if limit := _LIMIT.search(whole):
             error.window = int(next(filter(None, limit.groups())))
     else:
@@ -114,7 +113,7 @@ def cut_short() -> ProviderError:
 
 
 def own_opaque(answer: Answered, target: Target) -> Any:
-    """Opaque blocks go back only to the model that made them."""
+    """An answer's opaque blocks, if this model made them. No other may get them back."""
     return answer.opaque if (answer.model, answer.api) == (target.name, target.provider.api) else None
 
 
@@ -136,18 +135,14 @@ def data_url(image: Image) -> LongString:
 
 
 def sendable(call: ToolCall) -> str:
-    """Servers refuse a history with broken arguments, so those go back mended or wrapped."""
-    try:
+    """A call's arguments as valid JSON, mended or wrapped if need be, since servers refuse broken ones."""
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
         _OBJECT.decode(call.arguments)
         return call.arguments
-    except (msgspec.DecodeError, RecursionError):
-        pass
-    try:
-        arguments = parse_json(call.arguments)
-    except ValueError:
-        arguments = None
-    sound = isinstance(arguments, dict) and not is_too_deep(arguments)
-    return msgspec.json.encode(arguments if sound else _wrapped(call)).decode()
+    with contextlib.suppress(ValueError):
+        if isinstance(arguments := parse_json(call.arguments), dict) and not is_too_deep(arguments):
+            return msgspec.json.encode(arguments).decode()
+    return msgspec.json.encode(_wrapped(call)).decode()
 
 
 def sendable_object(call: ToolCall) -> Json:
@@ -169,14 +164,14 @@ def is_too_deep(value: Any) -> bool:
 
 
 def safe_name(name: str) -> str:
-    """A model may invent any name, and another provider any id. Most APIs refuse a history with all but these."""
+    """A tool's name or a call's id, in the characters that every API accepts. A model may invent any."""
     if len(name) <= 64 and name.isascii() and name.isidentifier():
         return name
     return re.sub(r"[^\w-]", "_", name[-64:], flags=re.ASCII) or "unnamed"
 
 
 def alternating(messages: Sequence[Message]) -> list[Message]:
-    """For chat templates that refuse a user's message unless the model spoke last."""
+    """Makes user and model take turns, for chat templates that refuse anything else."""
     result: list[Message] = []
     for message in messages:
         last = result[-1] if result else None
@@ -189,7 +184,7 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
     return result
 
 
-def replayed(blocks: Sequence[Json], calls: Sequence[Json]) -> list[Json]:
+def replayed(blocks: Sequence[Json], calls: Iterable[Json]) -> list[Json]:
     """A past answer's blocks, with its calls in the places kept for them and any others at the end."""
     rest = iter(calls)
     filled = [next(rest, None) if block.keys() == {"type"} else block for block in blocks]

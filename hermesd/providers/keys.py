@@ -23,8 +23,7 @@ def keys_path(home: Path) -> Path:
 
 
 def stored_key(home: Path, provider: str) -> str | None:
-    stored = _read(home).get(provider)
-    if stored is None or stored.key:
+    if (stored := _read(home).get(provider)) is None or stored.key:
         return stored.key if stored else None
     try:
         import keyring
@@ -46,7 +45,7 @@ def forget_key(home: Path, provider: str) -> None:
 
 
 def store_key(home: Path, provider: str, key: str) -> str:
-    """Returns where the key went."""
+    """Stores a key in the system keyring, or in a file where there is none. Returns where it went."""
     try:
         import keyring
 

@@ -2,81 +2,67 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from hermesd.core.config import Effort, Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
-from hermesd.core.events import TextStreamed
 from hermesd.core.pieces import LongString
 from hermesd.core.text import scrub
-from hermesd.providers import exchange, text_calls
-from hermesd.providers.clients import Clients
-from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request, safe_name
+from hermesd.providers import exchange
+from hermesd.providers.exchange import Completion, Finish, Json, Request, safe_name
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
+PATH = "/v1/messages"
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _FINISHES: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 # Claude takes an effort from 4.6 on, and MiniMax from M3. Other models behind this API take a budget.
 _ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9](?!\d)|[5-9]|[1-9]\d(?!\d))|minimax-m[3-9]", re.IGNORECASE)
 _BUDGET_SHARES: dict[Effort, float] = {"low": 0.1, "medium": 0.3, "high": 0.5, "xhigh": 0.7, "max": 0.8}
+_COUNTS = "input", "output", "cache_read_input", "cache_creation_input"
 _OUTPUT_TOKENS = 32_000
 
 
-async def complete(
-    clients: Clients, target: Target, traits: Traits, key: str, request: Request, emit: Emit
-) -> Completion:
-    text = TextStream(traits.tool_format, request.tools, emit)
+async def read(events: AsyncIterator[Json], text: TextStream) -> Completion:
     blocks: dict[int, Json] = {}
     pieces: dict[tuple[int, str], list[str]] = {}
     counts: Json = {}
     reason, stopped = "", False
-    body = _body(target, traits, text_calls.suited(request, traits.tool_format))
-    async with clients.events(target, key, "/v1/messages", body) as events:
-        async for event in events:
-            match event.get("type"):
-                case "message_start":
-                    counts |= event["message"].get("usage") or {}
-                case "content_block_start":
-                    blocks[event["index"]] = event["content_block"]
-                    text.feed(event["content_block"].get("text") or "")
-                case "content_block_delta":
-                    field = _DELTAS.get(event["delta"]["type"], "partial_json")
-                    piece = event["delta"].get(field) or ""
-                    pieces.setdefault((event["index"], field), []).append(piece)
-                    if field == "text":
-                        text.feed(piece)
-                    elif field == "thinking" and piece:
-                        emit(TextStreamed(scrub(piece), thought=True))
-                case "message_delta":
-                    reason = event["delta"].get("stop_reason") or reason
-                    counts |= {name: n for name, n in (event.get("usage") or {}).items() if n}
-                case "message_stop":
-                    stopped = True
-        for (index, field), parts in pieces.items():
-            blocks[index][field] = scrub((blocks[index].get(field) or "") + "".join(parts))
-        if not stopped:
-            raise exchange.cut_short()
-        return _completion(list(blocks.values()), text, _FINISHES.get(reason, "stop"), counts)
+    async for event in events:
+        match event.get("type"):
+            case "message_start":
+                counts |= event["message"].get("usage") or {}
+            case "content_block_start":
+                block = blocks[event["index"]] = event["content_block"]
+                text.feed(block.get("text") or "")
+                text.think(block.get("thinking"))
+            case "content_block_delta":
+                field = _DELTAS.get(event["delta"]["type"], "partial_json")
+                pieces.setdefault((event["index"], field), []).append(piece := event["delta"].get(field) or "")
+                if field == "text":
+                    text.feed(piece)
+                elif field == "thinking":
+                    text.think(piece)
+            case "message_delta":
+                reason = event["delta"].get("stop_reason") or reason
+                counts |= {name: n for name, n in (event.get("usage") or {}).items() if n}
+            case "message_stop":
+                stopped = True
+    for (index, field), parts in pieces.items():
+        blocks[index][field] = scrub((blocks[index].get(field) or "") + "".join(parts))
+    if not stopped:
+        raise exchange.cut_short()
+    return _completion(list(blocks.values()), text, _FINISHES.get(reason, "stop"), counts)
 
 
 def _completion(blocks: list[Json], stream: TextStream, finish: Finish, counts: Json) -> Completion:
-    calls = [
-        ToolCall(
-            str(b.get("id") or ""),
-            str(b["name"]),
-            b.get("partial_json") or (json.dumps(b.get("input") or {}) if finish == "stop" else ""),
-        )
-        for b in blocks
-        if b["type"] == "tool_use"
-    ]
-    text, tagged_thought, written = stream.finish(run_calls=not calls and finish == "stop")
-    thought = "".join(block.get("thinking", "") for block in blocks)
-    fresh, output, read, wrote = (
-        int(counts.get(f"{name}_tokens") or 0)
-        for name in ("input", "output", "cache_read_input", "cache_creation_input")
-    )
+    calls = []
+    for use in (block for block in blocks if block["type"] == "tool_use"):
+        arguments = use.get("partial_json") or (json.dumps(use.get("input") or {}) if finish == "stop" else "")
+        calls.append(ToolCall(str(use.get("id") or ""), str(use["name"]), arguments))
+    text, thought, written = stream.finish(run_calls=not calls and finish == "stop")
+    fresh, output, read, wrote = (int(counts.get(f"{name}_tokens") or 0) for name in _COUNTS)
     # Thinking goes back unchanged and in order. A call's place is kept, to be filled from the log.
     kept = [
         {"type": "tool_use"} if block["type"] == "tool_use" else block
@@ -85,11 +71,11 @@ def _completion(blocks: list[Json], stream: TextStream, finish: Finish, counts: 
     ]
     needed = not written and any("thinking" in block["type"] for block in kept)
     usage = Usage(fresh + read + wrote, output, read, wrote) if counts else None
-    answer = Answered(text, thought or tagged_thought, (*calls, *written), opaque=kept if needed else None, usage=usage)
+    answer = Answered(text, thought, (*calls, *written), opaque=kept if needed else None, usage=usage)
     return Completion(answer, finish)
 
 
-def _body(target: Target, traits: Traits, request: Request) -> Json:
+def body(target: Target, traits: Traits, request: Request) -> Json:
     usual = min(_OUTPUT_TOKENS, traits.max_output_tokens or _OUTPUT_TOKENS, (traits.context_window or 128_000) // 4)
     limit = request.max_output_tokens or target.configured.max_output_tokens or usual
     limit = min(limit, traits.max_output_tokens or limit)
@@ -132,23 +118,19 @@ def _messages(target: Target, history: Sequence[Message]) -> list[Json]:
             result = {"type": "tool_result", "tool_use_id": safe_name(message.call_id), "is_error": not message.ok}
             role, content = "user", [{**result, "content": _blocks([Text(message.text), *message.images])}]
         else:
-            calls = [
-                {
-                    "type": "tool_use",
-                    "id": safe_name(c.id),
-                    "name": safe_name(c.name),
-                    "input": exchange.sendable_object(c),
-                }
-                for c in message.calls
-            ]
             said = exchange.own_opaque(message, target) or _blocks([Text(message.text)])
-            role, content = "assistant", exchange.replayed(said, calls)
+            role, content = "assistant", exchange.replayed(said, map(_call, message.calls))
         # A step's results must share one message. Other neighbours stay apart, so that earlier messages never change.
         if isinstance(message, CallEnded) and messages and messages[-1]["role"] == "user":
             messages[-1]["content"] += content
         elif content:
             messages.append({"role": role, "content": content})
     return messages
+
+
+def _call(call: ToolCall) -> Json:
+    arguments = exchange.sendable_object(call)
+    return {"type": "tool_use", "id": safe_name(call.id), "name": safe_name(call.name), "input": arguments}
 
 
 def _blocks(parts: Sequence[Part]) -> list[Json]:

@@ -63,7 +63,7 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def presets() -> dict[str, Provider]:
-    """Ours, and those of plugins, each a dict in the form of a table of presets.toml."""
+    """The providers in presets.toml and those of plugins, by name."""
     found = msgspec.toml.decode(Path(__file__).with_name("presets.toml").read_bytes(), type=dict[str, Provider])
     for name, table in plugins.load("providers").items():
         try:
@@ -86,9 +86,8 @@ def provider_named(name: str, config: Config, env: Mapping[str, str]) -> Provide
     provider = presets().get(name)
     if provider is None and own is None:
         known = ", ".join({**presets(), **config.providers})
-        raise InvalidInput(
-            f"There is no provider {name!r}. Add [providers.{name}] to config.toml, or use one of: {known}."
-        )
+        advice = f"Add [providers.{name}] to config.toml, or use one of: {known}."
+        raise InvalidInput(f"There is no provider {name!r}. {advice}")
     own, provider = own or ProviderConfig(), provider or Provider(name)
     elsewhere = own.base_url or env.get(provider.base_url_env or "")
     # A server that stands in for OpenAI is more likely to speak the older API.

@@ -30,7 +30,7 @@ class Proof(Struct, frozen=True):
 
 @contextlib.asynccontextmanager
 async def _router(home: Path) -> AsyncIterator[Router]:
-    """Under the daemon's environment, since the SDKs read keys, addresses and headers from their process's."""
+    """A router under the daemon's environment, since the SDKs read keys, addresses and headers from there."""
     own, daemons = dict(os.environ), daemon_environment(str(home))
     router = Router(home, {})
     try:
@@ -44,7 +44,7 @@ async def _router(home: Path) -> AsyncIterator[Router]:
 
 
 async def prove(home: Path, target: Target) -> Proof:
-    """One call, which asks for a tool call. Raises HermesError if the model cannot be used."""
+    """Asks the model to call a tool. Raises HermesError if the model cannot be used."""
 
     def build(traits: Traits) -> Request:
         prompt = Prompted((Text('Call the tool "ready" with the word "yes".'),))
@@ -69,17 +69,17 @@ async def find_local_servers(home: Path, config: Config, env: Mapping[str, str])
     names = [name for name, preset in presets().items() if preset.is_local and name != EMBEDDED]
     found: dict[str, list[str]] = {}
 
-    async def look(router: Router, name: str, env: Mapping[str, str]) -> None:
+    async def look(router: Router, name: str) -> None:
         with contextlib.suppress(HermesError):
             target = target_named(f"{name}/any", config, env, home)
             await router.clients.load(target, target.keys[0])
             with anyio.move_on_after(_SEARCH_TIMEOUT_S):
                 found[name] = _for_chat(await router.catalog.models(target))
 
-    env = dict(env)
+    env = dict(env)  # It may be os.environ, which is about to be replaced.
     async with _router(home) as router, anyio.create_task_group() as group:
         for name in names:
-            group.start_soon(look, router, name, env)
+            group.start_soon(look, router, name)
     return {name: found[name] for name in names if found.get(name)}
 
 

@@ -1,65 +1,56 @@
 """OpenAI's Responses API, used statelessly: the log holds the conversation, not the provider."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from msgspec import structs
 
 from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
-from hermesd.core.events import TextStreamed
 from hermesd.core.text import scrub
-from hermesd.providers import exchange, text_calls
-from hermesd.providers.clients import Clients
-from hermesd.providers.exchange import Completion, Emit, Finish, Json, Request, safe_name
+from hermesd.providers import exchange
+from hermesd.providers.exchange import Completion, Finish, Json, Request, safe_name
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
+PATH = "/responses"
 _CACHE_COUNTS = "cached_tokens", "cache_write_tokens"
 _REASONS = re.compile(r"gpt-([5-9]|\d\d(?!-))|o\d")
 
 
-async def complete(
-    clients: Clients, target: Target, traits: Traits, key: str, request: Request, emit: Emit
-) -> Completion:
-    text = TextStream(traits.tool_format, request.tools, emit)
+async def read(events: AsyncIterator[Json], text: TextStream) -> Completion:
     items: list[Json] = []
-    thoughts: list[str] = []
     final: Json | None = None
     spoke = False
-    body = _body(target, text_calls.suited(request, traits.tool_format))
-    async with clients.events(target, key, "/responses", body) as events:
-        async for event in events:
-            match event.get("type"):
-                case "response.output_text.delta" | "response.refusal.delta":
-                    text.feed(event["delta"])
-                    spoke = True
-                case "response.output_item.added" if spoke and event["item"].get("type") == "message":
-                    text.feed("\n\n")
-                case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                    thoughts.append(event["delta"])
-                    emit(TextStreamed(scrub(event["delta"]), thought=True))
-                case "response.reasoning_summary_part.added" if thoughts:
-                    thoughts.append("\n\n")
-                    emit(TextStreamed("\n\n", thought=True))
-                case "response.output_item.done":
-                    items.append(event["item"])
-                case "response.completed" | "response.incomplete":
-                    final = {"status": event["type"].removeprefix("response.")} | event["response"]
-                case "response.failed":
-                    raise exchange.failure(event["response"].get("error"), None)
-                case "error":
-                    raise exchange.failure(event, None)
-        if final is None:
-            raise exchange.cut_short()
-        items = items or final.get("output") or []
-        for item in () if spoke else items:
-            for part in item["content"] if item["type"] == "message" else ():
-                text.feed(part.get("text") or part.get("refusal") or "")
-        return _completion(final, items, text, scrub("".join(thoughts)))
+    async for event in events:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                text.feed(event["delta"])
+                spoke = True
+            case "response.output_item.added" if spoke and event["item"].get("type") == "message":
+                text.feed("\n\n")
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                text.think(event["delta"])
+            case "response.reasoning_summary_part.added" if text.reasoning:
+                text.think("\n\n")
+            case "response.output_item.done":
+                items.append(event["item"])
+            case "response.completed" | "response.incomplete":
+                final = {"status": event["type"].removeprefix("response.")} | event["response"]
+            case "response.failed":
+                raise exchange.failure(event["response"].get("error"), None)
+            case "error":
+                raise exchange.failure(event, None)
+    if final is None:
+        raise exchange.cut_short()
+    items = items or final.get("output") or []
+    for item in () if spoke else items:
+        for part in item["content"] if item["type"] == "message" else ():
+            text.feed(part.get("text") or part.get("refusal") or "")
+    return _completion(final, items, text)
 
 
-def _completion(final: Json, items: list[Json], stream: TextStream, thought: str) -> Completion:
+def _completion(final: Json, items: list[Json], stream: TextStream) -> Completion:
     reason = (final.get("incomplete_details") or {}).get("reason")
     whole = not reason and final["status"] != "incomplete"
     finish: Finish = "stop" if whole else "refusal" if reason == "content_filter" else "length"
@@ -68,7 +59,7 @@ def _completion(final: Json, items: list[Json], stream: TextStream, thought: str
         for item in items
         if item.get("type") == "function_call"
     ]
-    text, tagged_thought, written = stream.finish(run_calls=not calls and finish == "stop")
+    text, thought, written = stream.finish(run_calls=not calls and finish == "stop")
     counts = final.get("usage") or {}
     details = counts.get("input_tokens_details") or {}
     tokens = counts.get("input_tokens"), counts.get("output_tokens"), *map(details.get, _CACHE_COUNTS)
@@ -80,11 +71,11 @@ def _completion(final: Json, items: list[Json], stream: TextStream, thought: str
         if item["type"] in ("message", "function_call") or item.get("encrypted_content")
     ]
     needed = not written and finish == "stop" and any(i["type"] == "reasoning" or i.get("phase") for i in kept)
-    answer = Answered(text, thought or tagged_thought, (*calls, *written), opaque=kept if needed else None, usage=usage)
+    answer = Answered(text, thought, (*calls, *written), opaque=kept if needed else None, usage=usage)
     return Completion(answer, finish)
 
 
-def _body(target: Target, request: Request) -> Json:
+def body(target: Target, traits: Traits, request: Request) -> Json:
     body: Json = {"model": target.model, "stream": True, "store": False, "instructions": request.system}
     quirks = target.provider.quirks
     if "no-encrypted-reasoning" not in quirks:
@@ -113,19 +104,14 @@ def _items(target: Target, messages: Sequence[Message]) -> Iterator[Json]:
             output = _blocks([Text(message.text), *message.images]) if message.images else message.text
             yield {"type": "function_call_output", "call_id": safe_name(message.call_id), "output": output}
         else:
-            calls = [
-                {
-                    "type": "function_call",
-                    "call_id": safe_name(call.id),
-                    "name": safe_name(call.name),
-                    "arguments": exchange.sendable(call),
-                }
-                for call in message.calls
-            ]
             said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}
-            yield from exchange.replayed(
-                exchange.own_opaque(message, target) or ([said] if message.text else []), calls
-            )
+            blocks = exchange.own_opaque(message, target) or ([said] if message.text else [])
+            yield from exchange.replayed(blocks, map(_call, message.calls))
+
+
+def _call(call: ToolCall) -> Json:
+    name, arguments = safe_name(call.name), exchange.sendable(call)
+    return {"type": "function_call", "call_id": safe_name(call.id), "name": name, "arguments": arguments}
 
 
 def _blocks(parts: Sequence[Part]) -> list[Json]:

@@ -1,4 +1,4 @@
-"""Gets an answer from somewhere: retries, then other keys, then other models."""
+"""Calls a model. After a failure it tries other keys, then again after a wait, then the fallback models."""
 
 import json
 import logging
@@ -16,13 +16,14 @@ from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, ToolCall
 from hermesd.core.events import TextStreamed
 from hermesd.core.text import parse_json, scrub
-from hermesd.providers import chat, messages, responses
+from hermesd.providers import chat, messages, responses, text_calls
+from hermesd.providers.adaptations import Adaptations, traits_shown
 from hermesd.providers.catalog import ASSUMED_WINDOW, Catalog
 from hermesd.providers.clients import Clients
 from hermesd.providers.embedded import Embedded
 from hermesd.providers.exchange import Completion, Overflow, ProviderError, Request, Stalled
-from hermesd.providers.lessons import Lessons, traits_shown
 from hermesd.providers.targets import Target
+from hermesd.providers.text_stream import TextStream
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ MAX_WAIT_S = 60
 _MAX_WAIT_WITH_FALLBACK_S = 10
 _ATTEMPTS = 5
 _ATTEMPTS_WITH_FALLBACK = 3
-_MAX_LESSONS = 6
+_MAX_REFUSALS = 6
 _REST_S = 60
 _KEY_REST_S = {401: 600, 402: 600, 403: 600, 429: 60}
 _ADVICE = {
@@ -39,6 +40,7 @@ _ADVICE = {
     403: "Check the key with `hermesd doctor`.",
     404: "Check the model's name, and the provider's `base_url`.",
 }
+# Each has the PATH to post to, `body` to make a request, and `read` to gather the reply.
 _APIS = {"chat": chat, "responses": responses, "anthropic": messages, "bedrock": messages}
 
 
@@ -46,12 +48,15 @@ class Caller(Protocol):
     async def request(self, target: Target, traits: Traits, overflowed: bool) -> Request:
         """Build a request that suits this model. `overflowed` says that the last one was too long for it."""
 
-    def stream(self, event: TextStreamed) -> None: ...
+    def stream(self, event: TextStreamed) -> None:
+        return
 
     def discard(self) -> bool:
         """Forget what has been streamed, and say whether there was any."""
+        return False
 
-    async def notify(self, text: str) -> None: ...
+    async def notify(self, text: str) -> None:
+        return
 
 
 class Router:
@@ -59,7 +64,7 @@ class Router:
         self.clients = Clients()
         self.catalog = Catalog(self.clients)
         self.embedded = Embedded(home, child_env)
-        self._lessons: defaultdict[tuple[str, str], Lessons] = defaultdict(Lessons)
+        self._adaptations: defaultdict[tuple[str, str], Adaptations] = defaultdict(Adaptations)
         # Limits and permissions are per model, so a key rests for one model only. No key stands for the model itself.
         self._resting: dict[tuple[str, str, str | None], tuple[float, ProviderError]] = {}
 
@@ -70,7 +75,7 @@ class Router:
                 if successor and (resting := self._rest(target, None)):
                     raise _again(resting[1])
                 tries = attempts or (_ATTEMPTS_WITH_FALLBACK if successor else _ATTEMPTS)
-                return await self._persist(target, caller, tries, last=successor is None)
+                return await self._retry(target, caller, tries, last=successor is None)
             except ProviderError as error:
                 caller.discard()
                 failures.append(_explain(target, error))
@@ -83,19 +88,19 @@ class Router:
         raise ProviderError(" ".join(failures))
 
     async def ask(self, target: Target, build: Callable[[Traits], Request], attempts: int = 1) -> Answered:
-        """A side question that nobody watches. One that overflows is built again, for a smaller window."""
-        return (await self.complete([target], _Unwatched(build), attempts)).answer
+        """Asks a question whose answer is not streamed. One that overflows is built again, for a smaller window."""
+        return (await self.complete([target], _SideQuestion(build), attempts)).answer
 
     async def close(self) -> None:
         await self.embedded.stop()
         await self.clients.close()
 
-    async def _persist(self, target: Target, caller: Caller, attempts: int, *, last: bool) -> Completion:
+    async def _retry(self, target: Target, caller: Caller, attempts: int, *, last: bool) -> Completion:
         attempt = 0
         while True:
             attempt += 1
             try:
-                return await self._rotate(target, caller, must_try=last or attempt > 1)
+                return await self._try_keys(target, caller, must_try=last or attempt > 1)
             except ProviderError as error:
                 wait_s = error.retry_after_s
                 if wait_s is None:
@@ -111,7 +116,7 @@ class Router:
                     await caller.notify(f"{_explain(target, error)} Trying again in {wait_s:.0f} s.")
                 await anyio.sleep(wait_s)
 
-    async def _rotate(self, target: Target, caller: Caller, *, must_try: bool) -> Completion:
+    async def _try_keys(self, target: Target, caller: Caller, *, must_try: bool) -> Completion:
         rests = {key: rest for key in target.keys if (rest := self._rest(target, key))}
         keys = [key for key in target.keys if key not in rests]
         if not keys:
@@ -139,21 +144,23 @@ class Router:
 
     async def _adapt(self, target: Target, key: str, caller: Caller) -> Completion:
         """Call the model, and again each time that its refusal shows what it cannot take."""
-        overflowed, refusals, lessons = False, 0, self._lessons[target.identity]
+        overflowed, refusals, adaptations = False, 0, self._adaptations[target.identity]
         while True:
-            traits, target = await self.catalog.traits(target), lessons.target(target)
-            request = lessons.request(await caller.request(target, traits, overflowed))
+            traits, target = await self.catalog.traits(target), adaptations.target(target)
+            request = adaptations.request(await caller.request(target, traits, overflowed))
+            api, text = _APIS[target.provider.api], TextStream(traits.tool_format, request.tools, caller.stream)
+            body = api.body(target, traits, text_calls.suited(request, traits.tool_format))
             try:
-                api = _APIS[target.provider.api]
-                done: Completion = await api.complete(self.clients, target, traits, key, request, caller.stream)
+                async with self.clients.events(target, key, api.PATH, body) as events:
+                    done: Completion = await api.read(events, text)
             except ProviderError as error:
                 overflowed, refusals = isinstance(error, Overflow), refusals + 1
-                if refusals > _MAX_LESSONS or error.status in _KEY_REST_S or error.status is None:
+                if refusals > _MAX_REFUSALS or error.status in _KEY_REST_S or error.status is None:
                     raise
                 if shown := traits_shown(error, traits, request):
                     self.catalog.learn(target, shown)
                 elif not overflowed:
-                    if (notice := lessons.draw(error, target, request)) is None:
+                    if (notice := adaptations.learn(error, target, request)) is None:
                         raise
                     if notice:
                         await caller.notify(notice)
@@ -174,7 +181,7 @@ def _again(error: ProviderError) -> ProviderError:
 
 
 def _storable(answer: Answered) -> Answered:
-    """A lone surrogate anywhere would keep the answer out of the log."""
+    """Replaces lone surrogates, which would keep the answer out of the log."""
     calls = tuple(ToolCall(scrub(call.id), scrub(call.name), scrub(call.arguments)) for call in answer.calls)
     return structs.replace(answer, calls=calls, opaque=answer.opaque and parse_json(json.dumps(answer.opaque)))
 
@@ -184,7 +191,7 @@ def _explain(target: Target, error: ProviderError) -> str:
     return f"{target.name} failed{status}: {str(error).rstrip('.')}. {_ADVICE.get(error.status or 0, '')}".rstrip()
 
 
-class _Unwatched:
+class _SideQuestion(Caller):
     def __init__(self, build: Callable[[Traits], Request]) -> None:
         self._build = build
         self._last: Request | None = None
@@ -201,12 +208,3 @@ class _Unwatched:
             request = self._build(structs.replace(traits, context_window=window))
         self._last, self._window = request, window
         return request
-
-    def stream(self, event: TextStreamed) -> None:
-        pass
-
-    def discard(self) -> bool:
-        return False
-
-    async def notify(self, text: str) -> None:
-        pass

@@ -1,11 +1,11 @@
-"""From config and one connection's environment to the models that can be called. May block on the keyring."""
+"""Finds the models that can be called, from config and one connection's environment. May block on the keyring."""
 
 import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from hermesd.core.config import Config, ProviderConfig, Traits
 from hermesd.core.errors import HermesError, InvalidInput, NoModel
@@ -26,7 +26,7 @@ class Target(Struct, frozen=True):
 
     @property
     def identity(self) -> tuple[str, str]:
-        """What is learned of a model holds only for the server that it was learned from."""
+        """The server and the model, since what is learned of a model holds only for that server."""
         return self.provider.base_url, self.name
 
     def __repr__(self) -> str:
@@ -56,7 +56,7 @@ def can_embed() -> bool:
 
 
 def target_named(name: str, config: Config, env: Mapping[str, str], home: Path, key: str = "") -> Target:
-    """A key given here is used in place of any other."""
+    """Resolves a name such as ollama/qwen3. A key given here is used in place of any other."""
     provider_name, _, model = name.partition("/")
     if not model:
         raise InvalidInput(f"The model {name!r} must be written as provider/model, such as ollama/{name or 'qwen3'}.")
@@ -80,7 +80,7 @@ def target_named(name: str, config: Config, env: Mapping[str, str], home: Path, 
 
 
 def resolve_models(config: Config, env: Mapping[str, str], home: Path, chosen: str | None = None) -> Models:
-    """`chosen` is the session's own choice of main model."""
+    """Finds the models that a session can use. `chosen` is its own choice of main model."""
     offered = {
         name: preset
         for name, preset in presets().items()
@@ -113,7 +113,3 @@ def resolve_models(config: Config, env: Mapping[str, str], home: Path, chosen: s
     listed += [f"{name}/{model}" for name, p in offered.items() for model in (p.model, p.small_model) if model]
     choices = tuple(dict.fromkeys((default or main, main, *usable, *listed)))
     return Models(chain, usable.get(auxiliary, chain[0]), choices, tuple(map(str, failures.values())))
-
-
-def at_address(target: Target, base_url: str, key: str) -> Target:
-    return structs.replace(target, provider=structs.replace(target.provider, base_url=base_url), keys=(key,))

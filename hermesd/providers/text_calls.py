@@ -1,6 +1,7 @@
 """The ways in which model families write a tool call as text."""
 
 import ast
+import contextlib
 import json
 import re
 import warnings
@@ -53,14 +54,10 @@ def parse(read: Callable[[str, Tools], Found], text: str, tools: Tools) -> list[
     """The calls that make up the whole text; none if any of it is something else, or is over a limit."""
     try:
         found = list(islice(read(text.strip(), tools), MAX_CALLS + 1)) if len(text) <= MAX_CHARS else []
-        if len(found) > MAX_CALLS or not all(
-            isinstance(name, str) and isinstance(arguments, dict) and not exchange.is_too_deep(arguments)
-            for name, arguments in found
-        ):
+        sound = (isinstance(n, str) and isinstance(x, dict) and not exchange.is_too_deep(x) for n, x in found)
+        if len(found) > MAX_CALLS or not all(sound):
             return []
-        return [
-            ToolCall("", scrub(name), scrub(json.dumps(arguments, ensure_ascii=False))) for name, arguments in found
-        ]
+        return [ToolCall("", scrub(name), scrub(json.dumps(given, ensure_ascii=False))) for name, given in found]
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
         return []
 
@@ -98,16 +95,14 @@ def _json_run(text: str, before: str, after: str) -> Found:
 
 
 def _typed(tools: Tools, name: str, pairs: Iterator[tuple[str, str]]) -> Json:
-    """Tagged values are all text. The schema says which of them are meant as something else."""
+    """Converts tagged values, which are all text, to the types that the tool's schema gives them."""
     properties = tools[name].parameters.get("properties", {}) if name in tools else {}
     arguments: Json = {}
     for key, value in pairs:
         arguments[key] = value
         if not _takes_text(properties.get(key)):
-            try:
+            with contextlib.suppress(ValueError):
                 arguments[key] = parse_json({"True": "true", "False": "false"}.get(value.strip(), value))
-            except ValueError:
-                continue
     return arguments
 
 
@@ -159,9 +154,8 @@ def _mistral(text: str, _: Tools) -> Found:
 
 def _deepseek(text: str, tools: Tools) -> Found:
     dsml = "｜{1,2}DSML｜{1,2} ?"
-    body = re.sub(
-        rf"^<(｜tool▁calls▁begin｜|{dsml}\w*calls)>|</?(｜tool▁calls▁end｜|{dsml}\w*calls)>$", "", text
-    ).strip()
+    wrapper = rf"^<(｜tool▁calls▁begin｜|{dsml}\w*calls)>|</?(｜tool▁calls▁end｜|{dsml}\w*calls)>$"
+    body = re.sub(wrapper, "", text).strip()
     if not re.match(f"<{dsml}", text):
         before = r"<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>([\w.-]+)\s*```(?:json)?|([\w.-]+)<｜tool▁sep｜>)"
         yield from _json_run(body, before, r"(?:```\s*)?<｜tool▁call▁end｜>")
@@ -200,7 +194,7 @@ DIALECTS: dict[ToolFormat, Dialect] = {
 
 
 def suited(request: Request, tool_format: ToolFormat | None) -> Request:
-    """For a server that knows nothing of tools, they, the calls and the results become text."""
+    """Writes the tools, calls and results as text, for a server that knows nothing of tools."""
     if tool_format != "prompted" or not request.tools:
         return request
     listing = "\n".join(msgspec.json.encode(tool).decode() for tool in request.tools)

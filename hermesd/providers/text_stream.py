@@ -29,7 +29,8 @@ class TextStream:
         self._tools = {tool.name: tool for tool in tools} if self._dialect else {}
         self._emit = emit
         self._text: list[str] = []
-        self._thought: list[str] = []
+        self._thought: list[str] = []  # what was between think tags
+        self.reasoning: list[str] = []  # what the API itself marked as thought
         self._held = ""
         self._backlog: list[str] = []  # of a long call, so that it is not copied for each piece
         self._backlog_chars = 0
@@ -40,6 +41,11 @@ class TextStream:
         self._searched = 0
         self._prose_from = 0  # the piece of text after the last example, whose own marks quote nothing
         self._state: Callable[[], bool] = self._at_start  # each returns whether to go on with what is held
+
+    def think(self, piece: str | None) -> None:
+        if piece:
+            self.reasoning.append(piece)
+            self._emit(TextStreamed(scrub(piece), thought=True))
 
     def feed(self, piece: str) -> None:
         if self._half or not piece.isascii():
@@ -61,7 +67,7 @@ class TextStream:
         if run_calls and self._state == self._in_call and (calls := self._parse(self._held) or self._broken()):
             self._held = ""
         self._release(len(self._held), thought=self._state == self._in_thought)
-        return "".join(self._text), "".join(self._thought), calls
+        return "".join(self._text), scrub("".join(self.reasoning or self._thought)), calls
 
     def _advance(self, piece: str) -> None:
         if self._backlog:

@@ -1,4 +1,4 @@
-"""What a model's refusals have shown that it cannot take, so that each refusal is met only once."""
+"""Changes requests to avoid what a model has refused, so that each refusal is met only once."""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -47,8 +47,8 @@ def traits_shown(error: ProviderError, traits: Traits, request: Request) -> Trai
     return Traits(tool_format="prompted") if _says(error, _NO_TOOLS) and traits.tool_format != "prompted" else None
 
 
-class Lessons:
-    """One model's."""
+class Adaptations:
+    """The changes that requests to one model need."""
 
     def __init__(self) -> None:
         self._quirks: frozenset[Quirk] = frozenset()
@@ -66,8 +66,8 @@ class Lessons:
         effort = "default" if request.effort in self._refused else request.effort
         return structs.replace(request, effort=effort, messages=list(map(self._message, request.messages)))
 
-    def draw(self, error: ProviderError, target: Target, request: Request) -> str | None:
-        """What to tell the user, which may be nothing. None if the refusal teaches nothing."""
+    def learn(self, error: ProviderError, target: Target, request: Request) -> str | None:
+        """Adapts to a refusal, and returns a notice for the user, which may be empty. None if nothing would help."""
         quirk = next((quirk for quirk, pattern in _COMPLAINTS.items() if _says(error, pattern)), None)
         if quirk and quirk not in target.provider.quirks:
             self._quirks |= {quirk}
@@ -93,9 +93,8 @@ class Lessons:
             if any(_mark(image) in self._refused for image in message.images):
                 return structs.replace(message, text=f"{message.text}\n{_REFUSED_IMAGE}", images=())
             return message
-        parts = (
-            Text(_REFUSED_IMAGE) if isinstance(p, Image) and _mark(p) in self._refused else p for p in message.parts
-        )
+        note = Text(_REFUSED_IMAGE)
+        parts = (note if isinstance(p, Image) and _mark(p) in self._refused else p for p in message.parts)
         return structs.replace(message, parts=tuple(parts))
 
 
