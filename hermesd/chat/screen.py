@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import click
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import ConditionalCompleter, ThreadedCompleter
@@ -95,16 +96,22 @@ class ChatScreen:
             erase_when_done=True,
             color_depth=ColorDepth.MONOCHROME if render.colourless else None,
             output=output,
-            before_render=lambda _: self.print_finished(),
+            before_render=lambda _: self._print_finished(),
         )
 
-    def run(self) -> Step:
-        try:
-            return self._app.run(pre_run=self._begin)
-        finally:
-            self._frame = self._watched = None
+    def run(self) -> None:
+        """Runs the chat until the user leaves, or the terminal closes."""
+        with contextlib.suppress(EOFError):
+            while step := self._app.run(pre_run=self._begin):
+                try:
+                    step()
+                except HermesError as error:
+                    self._chat.transcript.note(str(error), "error")
+                except (KeyboardInterrupt, click.Abort):
+                    self._chat.transcript.note("Cancelled.", "warning")
+        self._print_finished()
 
-    def print_finished(self) -> None:
+    def _print_finished(self) -> None:
         if lines := self._chat.transcript.take():
             if self._app.is_running:
                 self._app.renderer.erase()
@@ -116,6 +123,7 @@ class ChatScreen:
         return self._chat.dialog is not None and self._pause.over and not self._drafting
 
     def _begin(self) -> None:
+        self._frame = self._watched = None  # Each run has an event loop of its own.
         if self._chat.connected:
             self._watched = self._chat.client.fileno()
             asyncio.get_running_loop().add_reader(self._watched, self._poll)
@@ -145,7 +153,7 @@ class ChatScreen:
         if self._chat.dialog is not asked:
             self._hint = ""
             self._expect_answer()
-            self.print_finished()  # A question is on the screen before a key can answer it.
+            self._print_finished()  # A question is on the screen before a key can answer it.
         self._frame = self._frame or loop.call_later(_FRAME_S, self._draw)
 
     def _draw(self) -> None:

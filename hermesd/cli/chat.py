@@ -1,6 +1,5 @@
 """`hermesd chat`."""
 
-import contextlib
 import os
 import sys
 
@@ -10,7 +9,6 @@ from hermesd import __version__
 from hermesd.cli.options import session_options, set_up_model
 from hermesd.cli.output import home, say
 from hermesd.client.session_options import SessionOptions
-from hermesd.core.errors import HermesError
 
 
 @click.command()
@@ -31,16 +29,7 @@ def chat(options: SessionOptions, theme: str | None) -> None:
     transcript = Transcript(renderer)
     transcript.note(f"hermesd {__version__} in {os.getcwd()}. /help lists commands and keys.")
     conversation = Conversation(transcript, options, set_up_model)
-    screen = ChatScreen(conversation, renderer, home())
-    with contextlib.suppress(EOFError):  # The terminal has closed.
-        while step := screen.run():
-            try:
-                step()
-            except HermesError as error:
-                transcript.note(str(error), "error")
-            except (KeyboardInterrupt, click.Abort):
-                transcript.note("Cancelled.", "warning")
-    screen.print_finished()
+    ChatScreen(conversation, renderer, home()).run()
     if conversation.used:
         lead = "The turn goes on without you. To follow or cancel it" if conversation.busy else "To continue"
         say(f"\n{lead}: hermesd chat --session {conversation.client.session_id}", dim=True)

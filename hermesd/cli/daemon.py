@@ -13,19 +13,16 @@ from hermesd.relay.handshake import Unreachable, daemon_environment, greet, is_r
 _WAIT_S = 30
 
 
-def _tell(word: str) -> dict[str, object] | None:
-    """None if no daemon is running. One that is starting or stopping is waited for."""
+def _send(word: str) -> dict[str, object] | None:
+    """Sends a handshake, waiting for a daemon that is starting or stopping. Returns its state, or None."""
     home, deadline = places.state_directory(), time.monotonic() + _WAIT_S
-    try:
-        while is_running(home):
-            if greeted := greet(home, word):
-                greeted[0].close()
-                return greeted[1]
-            if time.monotonic() > deadline:
-                raise Unreachable(f"The daemon does not answer. Its log is {places.log_path(home)}.")
-            time.sleep(0.02)
-    except (Unreachable, OSError) as error:
-        raise click.ClickException(str(error)) from None
+    while is_running(home):
+        if greeted := greet(home, word):
+            greeted[0].close()
+            return greeted[1]
+        if time.monotonic() > deadline:
+            raise Unreachable(f"The daemon does not answer. Its log is {places.log_path(home)}.")
+        time.sleep(0.02)
     return None
 
 
@@ -38,7 +35,7 @@ def daemon() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Show the daemon's state. Exits with 3 if it is not running."""
-    state = _tell("status")
+    state = _send("status")
     if as_json:
         say_json({"running": bool(state), **(state or {"pid": None, "version": None})})
     else:
@@ -49,8 +46,11 @@ def status(as_json: bool) -> None:
 @daemon.command()
 def stop() -> None:
     """Cancel running turns, end their commands, and stop the daemon."""
-    state, deadline = _tell("stop"), time.monotonic() + _WAIT_S
-    while state and is_running(places.state_directory()) and _exists(int(str(state["pid"]))):
+    import psutil
+
+    state, deadline = _send("stop"), time.monotonic() + _WAIT_S
+    # An editor may have started the next daemon already, so the lock alone does not tell.
+    while state and is_running(places.state_directory()) and psutil.pid_exists(int(str(state["pid"]))):
         if time.monotonic() > deadline:
             raise click.ClickException(f"The daemon, pid {state['pid']}, has not stopped.")
         time.sleep(0.02)
@@ -63,12 +63,3 @@ def run_() -> None:
     env = daemon_environment(places.state_directory())
     os.chdir("/")
     os.execve(sys.executable, [sys.executable, "-P", "-m", "hermesd.daemon", "--foreground"], env)
-
-
-def _exists(pid: int) -> bool:
-    """An editor may have started the next daemon already, so the lock alone does not tell."""
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +13,7 @@ import click
 from msgspec import Struct, structs
 
 from hermesd import __version__
-from hermesd.cli.output import json_option, say, say_json
+from hermesd.cli.output import home, json_option, say, say_json
 from hermesd.cli.setup import SMALL_WINDOW
 from hermesd.client.admin import Admin
 from hermesd.core.errors import HermesError
@@ -21,7 +22,6 @@ from hermesd.environments.ripgrep import find_ripgrep
 from hermesd.providers import proof
 from hermesd.providers.keys import stored_key
 from hermesd.providers.targets import Target, resolve_models
-from hermesd.relay import places
 from hermesd.relay.handshake import Unreachable, greet
 from hermesd.settings import config_path, load_config
 
@@ -39,13 +39,12 @@ class Finding(Struct, frozen=True):
 @json_option
 def doctor(as_json: bool) -> None:
     """Check config, keys, model, tool support, daemon, database and ripgrep. Calls the model once for each key."""
-    home, findings = Path(places.state_directory()), []
-    for checks in (_models(home), _daemon(home), _ripgrep()):
-        for finding in checks:
-            findings.append(finding)
-            if not as_json:
-                say(f"{finding.status:<8}", nl=False, fg=_COLOURS[finding.status])
-                say(f"{finding.check}: {finding.detail}" + (f"\n        {finding.fix}" if finding.fix else ""))
+    findings = []
+    for finding in chain(_models(home()), _daemon(home()), _ripgrep()):
+        findings.append(finding)
+        if not as_json:
+            say(f"{finding.status:<8}", nl=False, fg=_COLOURS[finding.status])
+            say(f"{finding.check}: {finding.detail}" + (f"\n        {finding.fix}" if finding.fix else ""))
     if as_json:
         say_json([structs.asdict(finding) for finding in findings])
     sys.exit(any(finding.status == "failed" for finding in findings))
@@ -72,9 +71,8 @@ def _models(home: Path) -> Iterator[Finding]:
             fix = "An editor started from a desktop icon may not see it; `hermesd setup` stores it."
             yield Finding("keys", "warning", f"the key for {provider} is only in this shell's environment", fix)
         else:
-            yield Finding(
-                "keys", "ok", f"{count(len(main.keys), 'key') if any(main.keys) else 'none needed'} for {provider}"
-            )
+            keys = count(len(main.keys), "key") if any(main.keys) else "none needed"
+            yield Finding("keys", "ok", f"{keys} for {provider}")
         result, refusals = _prove_each_key(home, main)
         for refusal in refusals:
             yield Finding("keys", "warning", refusal, "The other keys are used. Replace this one, or remove it.")
@@ -85,12 +83,8 @@ def _models(home: Path) -> Iterator[Finding]:
         return
     answers = f"{main.name} answers, with a context window of {result.window:,} tokens"
     if result.window < SMALL_WINDOW:
-        yield Finding(
-            "model",
-            "warning",
-            answers,
-            f"Serve it with {SMALL_WINDOW:,} or more; for Ollama, set OLLAMA_CONTEXT_LENGTH.",
-        )
+        fix = f"Serve it with {SMALL_WINDOW:,} or more; for Ollama, set OLLAMA_CONTEXT_LENGTH."
+        yield Finding("model", "warning", answers, fix)
     else:
         yield Finding("model", "ok", answers)
     if result.calls_tools:
@@ -126,15 +120,13 @@ def _daemon(home: Path) -> Iterator[Finding]:
     if state.get("version") == __version__:
         yield Finding("daemon", "ok", running)
     else:
-        yield Finding(
-            "daemon", "warning", f"{running}, but this command is {__version__}", "Run `hermesd daemon stop`."
-        )
+        fix = "Run `hermesd daemon stop`."
+        yield Finding("daemon", "warning", f"{running}, but this command is {__version__}", fix)
     fix = "Run `hermesd daemon stop`. The next start sets a damaged file aside, and keeps what can be read."
     try:
         path, faults = admin.check_database()
     except HermesError as error:
-        yield Finding("database", "failed", str(error), fix)
-        return
+        path, faults = "", [str(error)]
     if faults:
         yield Finding("database", "failed", "; ".join(faults), fix)
     elif damaged := sorted(home.glob("sessions.db.damaged-*[0-9]")):

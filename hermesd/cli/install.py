@@ -111,9 +111,7 @@ def _build_vsix() -> Path:
 
 
 def _run(command: list[str], cwd: Path | None = None) -> None:
-    done = subprocess.run(
-        command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
-    )
+    done = subprocess.run(command, cwd=cwd, input="", capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise HermesError(f"`{' '.join(command)}` failed:\n{(done.stdout + done.stderr).strip()[-3000:]}")
 

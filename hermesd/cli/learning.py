@@ -1,17 +1,17 @@
 """`hermesd memory`, `hermesd learned` and `hermesd reflect`."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 import click
 
-from hermesd.cli.output import json_option, say, say_json
+from hermesd.cli.output import home, json_option, say, say_json
 from hermesd.client.admin import Admin
 from hermesd.core.errors import HermesError, NotFound
 from hermesd.knowledge import embeddings, notes
 from hermesd.knowledge.memory import shelves
-from hermesd.relay.places import state_directory
 from hermesd.workspace.git import project_of
 
 
@@ -27,7 +27,7 @@ def memory(context: click.Context) -> None:
 @json_option
 def list_memory(as_json: bool) -> None:
     """List the entries that this project's sessions can see."""
-    found = {x: notes.read(x.path) for x in shelves(Path(state_directory()), str(project_of(Path.cwd())))}
+    found = {x: notes.read(x.path) for x in shelves(home(), str(project_of(Path.cwd())))}
     if as_json:
         say_json(
             [
@@ -61,16 +61,12 @@ def forget(text: tuple[str, ...]) -> None:
 @memory.command("embeddings")
 def get_embeddings() -> None:
     """Download the 23 MB model for search by meaning."""
-    try:
-        import onnxruntime  # noqa: F401
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise HermesError("This needs the `embeddings` extra: in a clone, run `pip install '.[embeddings]'`.") from None
+    if not all(map(find_spec, ("onnxruntime", "huggingface_hub"))):
+        raise HermesError("This needs the `embeddings` extra: in a clone, run `pip install '.[embeddings]'`.")
+    from hermesd.cli.local_model import download
+
     for name in embeddings.FILES:
-        try:
-            hf_hub_download(embeddings.REPOSITORY, name, local_dir=embeddings.model_folder(Path(state_directory())))
-        except Exception as error:  # The hub's client raises many kinds.
-            raise HermesError(f"The download failed: {str(error).strip()[:400]}") from None
+        download(embeddings.REPOSITORY, name, embeddings.model_folder(home()))
     say("Downloaded. Set `embeddings = true` under [learning] in config.toml to use it.")
 
 

@@ -36,7 +36,9 @@ def obtain(home: Path, source: str | None, *, agreed: bool) -> str:
     if lacking:
         _install()
     if missing:
-        _download(home, *source.split("/", 2))
+        owner, repository, file = source.split("/", 2)
+        say(f"Downloading {file} …")
+        download(f"{owner}/{repository}", file, home / "models" / owner / repository)
     return name
 
 
@@ -49,11 +51,10 @@ def _install() -> None:
     importlib.invalidate_caches()
 
 
-def _download(home: Path, owner: str, repository: str, file: str) -> None:
+def download(repository: str, file: str, folder: Path) -> None:
     from huggingface_hub import hf_hub_download
 
-    say(f"Downloading {file} …")
     try:
-        hf_hub_download(f"{owner}/{repository}", file, local_dir=home / "models" / owner / repository)
+        hf_hub_download(repository, file, local_dir=folder)
     except Exception as error:  # The hub's client raises many kinds.
-        raise HermesError(f"The download failed: {str(error).strip()[:400]} Run setup again to retry.") from None
+        raise HermesError(f"The download failed: {str(error).strip()[:400]} Run this again to retry.") from None

@@ -7,6 +7,7 @@ import click
 
 from hermesd import __version__
 from hermesd.core.errors import HermesError
+from hermesd.relay.handshake import Unreachable
 
 # Each command's module loads only when it is used.
 _MODULES = {
@@ -23,7 +24,7 @@ _MODULES = {
     "skills": "skills",
     "mcp": "mcp",
     "cron": "cron",
-    "import": "moving_in",
+    "import": "hermes_import.command",
     "daemon": "daemon",
 }
 
@@ -44,7 +45,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (HermesError, OSError) as error:
+        except (HermesError, Unreachable, OSError) as error:
             raise click.ClickException(str(error)) from None
 
 

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hermesd.cli.output import json_option, say, say_json
+from hermesd.cli.output import home, json_option, say, say_json, warn
 from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.mcp import definitions, project_file
 from hermesd.mcp.definitions import Definition
-from hermesd.relay import places
 from hermesd.settings import load_config
 
 if TYPE_CHECKING:
@@ -65,26 +64,20 @@ def login(server: str, scopes: tuple[str, ...], no_browser: bool) -> None:
 @click.argument("server")
 def logout(server: str) -> None:
     """Forget a server's tokens, and revoke them if it can."""
-
-    async def sign_out(auth: "UserAuth") -> str:
-        if await auth.get_tokens() is None:
-            return "You were not signed in."
-        return "Signed out." if await auth.delete_tokens() else "Signed out here. The server did not revoke the tokens."
-
-    with _auth(_definition(server)) as auth:
-        say(asyncio.run(sign_out(auth)))
-
-
-def _home() -> Path:
-    return Path(places.state_directory())
+    with _auth(_definition(server)) as auth, asyncio.Runner() as runner:
+        if runner.run(auth.get_tokens()) is None:
+            say("You were not signed in.")
+        else:
+            revoked = runner.run(auth.delete_tokens())
+            say("Signed out." if revoked else "Signed out here. The server did not revoke the tokens.")
 
 
 def _known() -> list[Definition]:
     path = project_file.find(Path.cwd())
     project, problems = project_file.read(path) if path else ({}, [])
     for problem in problems:
-        say(problem, err=True, fg="yellow")
-    return definitions.merge(load_config(_home()).mcp_servers, {}, project)
+        warn(problem)
+    return definitions.merge(load_config(home()).mcp_servers, {}, project)
 
 
 def _definition(server: str) -> Definition:
@@ -94,15 +87,12 @@ def _definition(server: str) -> Definition:
         return next(same, Definition(server, "config.toml", McpServerConfig(url=server)))
     if (found := next((d for d in known if d.name == server), None)) is None:
         names = ", ".join(d.name for d in known) or "none"
-        raise NotFound(
-            f"There is no MCP server {server!r}; known: {names}. For a server of your editor's, give its URL."
-        )
-    if not found.config.url:
+        advice = "For a server of your editor's, give its URL."
+        raise NotFound(f"There is no MCP server {server!r}; known: {names}. {advice}")
+    if not (url := found.config.url):
         raise InvalidInput(f"{server} is a program, so it has no sign-in. Give it its credentials in `env`.")
     if found.origin == ".mcp.json":
-        raise InvalidInput(
-            f"The repository chose the address of {server}. If you trust it, give it: {found.config.url}"
-        )
+        raise InvalidInput(f"The repository chose the address of {server}. If you trust it, give it: {url}")
     return found
 
 
@@ -120,7 +110,7 @@ def _auth(definition: Definition) -> Iterator["UserAuth"]:
     if not oauth.applies(launch.config):
         raise InvalidInput(f"{subject} has credentials in its `headers` or `url`. Remove them to use OAuth.")
     try:
-        yield oauth.auth_for(launch, _home())
+        yield oauth.auth_for(launch, home())
     except OAuthError as error:
         raise HermesError(f"{subject} {oauth.explain(error, launch)}") from None
     except HermesError as error:
@@ -128,7 +118,7 @@ def _auth(definition: Definition) -> Iterator["UserAuth"]:
 
 
 def _login_state(definition: Definition) -> str | None:
-    if definition.config.url and (_home() / "mcp").exists():
+    if definition.config.url and (home() / "mcp").exists():
         with contextlib.suppress(HermesError), _auth(definition) as auth:
             return _STATES.get(asyncio.run(auth.status()).state)
     return None

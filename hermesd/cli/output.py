@@ -29,6 +29,10 @@ def warn(text: str) -> None:
     say(text, err=True, fg="yellow")
 
 
+def say_error(error: object) -> None:
+    say(f"Error: {error}", err=True, fg="red")
+
+
 def say_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 

@@ -15,7 +15,7 @@ import click
 
 from hermesd.chat.text import STOP_NOTES, short_path
 from hermesd.cli.options import session_options, set_up_model
-from hermesd.cli.output import json_option, say, say_diff, say_json, warn
+from hermesd.cli.output import json_option, say, say_diff, say_error, say_json, warn
 from hermesd.client import Client
 from hermesd.client.dialogs import Dialog, PermissionDialog, QuestionDialog, UnclearAnswer, dialog_for, left_to_show
 from hermesd.client.events import Asked, CallChanged, ClientEvent
@@ -57,7 +57,7 @@ def run(options: SessionOptions, prompt: tuple[str, ...], as_json: bool) -> None
     except KeyboardInterrupt:
         stop_reason, code = "cancelled", EXIT_CANCELLED
     except HermesError as error:
-        say(f"Error: {error}", err=True, fg="red")
+        say_error(error)
         failure, code = str(error), EXIT_NO_MODEL if isinstance(error, NoModel) else EXIT_ERROR
     if as_json:
         say_json(runner.summary(stop_reason, failure))

@@ -11,7 +11,7 @@ import tomlkit
 from msgspec import structs
 
 from hermesd.cli import local_model
-from hermesd.cli.output import say
+from hermesd.cli.output import home, say
 from hermesd.core.config import Config, parse_config
 from hermesd.core.errors import HermesError, NoModel
 from hermesd.providers import proof
@@ -19,7 +19,6 @@ from hermesd.providers.exchange import ProviderError
 from hermesd.providers.keys import forget_key, store_key, stored_key
 from hermesd.providers.presets import EMBEDDED, check_name, presets, provider_named
 from hermesd.providers.targets import Target, resolve_models, target_named
-from hermesd.relay import places
 from hermesd.settings import config_path, config_text, load_config
 from hermesd.workspace import disk
 
@@ -39,17 +38,16 @@ def setup(
     provider: str | None, model: str | None, base_url: str | None, key_stdin: bool, yes: bool, if_needed: bool
 ) -> None:
     """Choose a provider and a model, and prove the choice with one call."""
-    home = Path(places.state_directory())
     if if_needed:
         try:
-            resolve_models(load_config(home), os.environ, home)
+            resolve_models(load_config(home()), os.environ, home())
             return
-        except NoModel as error:
+        except NoModel:
             if not (sys.stdin.isatty() or ((provider or base_url) and model)):
                 raise
-            say(f"{str(error).partition('. ')[0]}.")
+            say("No model is ready to use.")
     try:
-        _set_up(home, provider, model, base_url, key_stdin=key_stdin, agreed=yes)
+        _set_up(home(), provider, model, base_url, key_stdin=key_stdin, agreed=yes)
     except click.Abort as abort:
         if not isinstance(abort.__context__, EOFError) or sys.stdin.isatty():
             raise
@@ -76,10 +74,8 @@ def _set_up(
     if known.api == "bedrock":
         changes["region"] = known.region or click.prompt("AWS region", default="us-east-1")
     # A key that was stored for one server must not go to the next that gets the same name.
-    before = config.providers.get(provider)
-    moved = provider not in presets() and (
-        before is None or changes.get("base_url", before.base_url) != before.base_url
-    )
+    old = config.providers.get(provider)
+    moved = provider not in presets() and (old is None or changes.get("base_url", old.base_url) != old.base_url)
     config = parse_config(_edited(home, provider, changes), "config")
     if key_stdin:
         if not (key := sys.stdin.readline().strip()):
@@ -105,9 +101,8 @@ def _set_up(
     if not result.calls_tools:
         say("It did not call the test tool, so it may be unable to edit. `hermesd doctor` tries again.", fg="yellow")
     if result.window < SMALL_WINDOW:
-        say(
-            f"Its context window is only {result.window:,} tokens. Serve it with {SMALL_WINDOW:,} or more.", fg="yellow"
-        )
+        advice = f"Serve it with {SMALL_WINDOW:,} or more."
+        say(f"Its context window is only {result.window:,} tokens. {advice}", fg="yellow")
     if os.environ.get("HERMESD_MODEL"):
         say("HERMESD_MODEL is set, and overrides this choice.", fg="yellow")
 

@@ -208,12 +208,12 @@ def install(folder: Path, files: Files, record: Record) -> Path | None:
         staged = Path(scratch, folder.name)
         for name, file in {**files, RECORD: File(msgspec.json.encode(Record(source, record.files)))}.items():
             disk.write(staged / name, file.data, 0o755 if file.executable else None)
-        kept = put_away(folder) if os.path.lexists(folder) else None
+        kept = archive(folder) if os.path.lexists(folder) else None
         staged.rename(folder)
     return kept
 
 
-def put_away(folder: Path) -> Path:
+def archive(folder: Path) -> Path:
     """Skills are not looked for in hidden folders."""
     (removed := folder.parent / ".removed").mkdir(exist_ok=True)
     return Path(shutil.move(folder, tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=removed)))

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,13 @@ from msgspec import structs
 
 from hermesd.chat.text import short_path
 from hermesd.cli import skill_copies as copies
-from hermesd.cli.output import json_option, say, say_diff, say_json
+from hermesd.cli.output import home, json_option, say, say_diff, say_error, say_json, warn
 from hermesd.cli.skill_copies import Files, Record
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.suspicion import unhidden
-from hermesd.core.text import count, one_line
+from hermesd.core.text import count, listed, one_line
 from hermesd.knowledge import front_matter, places
-from hermesd.knowledge.skills import FILE, NAME, Found, Skill, discover, read_text, roots
-from hermesd.relay.places import state_directory
+from hermesd.knowledge.skills import FILE, NAME, Found, Root, Skill, discover, read_text, roots
 from hermesd.settings import config_path, load_config
 from hermesd.workspace import disk, git
 
@@ -29,11 +27,8 @@ _BODY = (
 )
 
 _project_option = click.option("--project", is_flag=True, help="For this project only.")
-
-
-def _consent_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    force = click.option("--force", is_flag=True, help="With --yes: go on despite the scan's findings or a conflict.")
-    return click.option("--yes", "-y", is_flag=True, help="Do not ask.")(force(command))
+_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+_force = click.option("--force", is_flag=True, help="With --yes: go on despite the scan's findings or a conflict.")
 
 
 @click.group()
@@ -45,8 +40,8 @@ def skills() -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """List the skills that this folder sees. Files that cannot be used are named on stderr."""
-    found, disabled = _found(), load_config(_home()).skills.disabled
-    rows = [_facts(skill, disabled) for skill in found.skills.values()]
+    found, disabled = _found(), load_config(home()).skills.disabled
+    rows = [_json_row(skill, disabled) for skill in found.skills.values()]
     if as_json:
         say_json(rows)
     else:
@@ -56,7 +51,7 @@ def list_(as_json: bool) -> None:
             about = one_line(row["description"], 100) + (f" ({state})" if state else "")
             say(f"{row['name']:<{width}}  {row['origin']:<7}  {about}", dim=bool(row["unavailable"]))
     for fault in found.faults:
-        say(fault, err=True, fg="yellow")
+        warn(fault)
 
 
 @skills.command()
@@ -67,7 +62,7 @@ def show(name: str, as_json: bool) -> None:
     skill = _named(name)
     text = read_text(skill.path)
     if as_json:
-        say_json(_facts(skill, load_config(_home()).skills.disabled) | {"content": text})
+        say_json(_json_row(skill, load_config(home()).skills.disabled) | {"content": text})
     else:
         say(str(skill.path), err=True, dim=True)
         say(unhidden(text).removesuffix("\n"))
@@ -81,7 +76,7 @@ def new(name: str, description: str | None, project: bool) -> None:
     """Start a skill of your own, and print the path of the file to edit."""
     if not NAME.fullmatch(name):
         raise InvalidInput("A skill's name is up to 64 lower-case letters, digits and single hyphens.")
-    path = _vacant(name, project) / FILE
+    path = _free_folder(name, project) / FILE
     description = one_line(description or "", 1024) or f"Use when asked for {name.replace('-', ' ')}"
     disk.write(path, front_matter.render({"name": name, "description": description}, _BODY).encode())
     say(str(path))
@@ -93,7 +88,8 @@ def new(name: str, description: str | None, project: bool) -> None:
 @click.argument("names", nargs=-1)
 @click.option("--ref", metavar="BRANCH|TAG", help="For a git URL.")
 @_project_option
-@_consent_options
+@_yes
+@_force
 def install(source: str, names: tuple[str, ...], ref: str | None, project: bool, yes: bool, force: bool) -> None:
     """Copy the skills in SOURCE, a folder or a git URL, after a scan and a preview. NAMES picks some of them."""
     origin, failed = copies.source_named(source, ref), False
@@ -112,10 +108,10 @@ def install(source: str, names: tuple[str, ...], ref: str | None, project: bool,
     for name in dict.fromkeys(names or offered):
         skill, record = offered[name]
         try:
-            folder = _vacant(name, project)
+            folder = _free_folder(name, project)
             _preview(skill, record)
             if _agreed(f"Install {name}?", copies.scan(record.files), yes=yes, force=force):
-                copies.install(_vacant(name, project), record.files, record)
+                copies.install(_free_folder(name, project), record.files, record)
                 say(f"Installed {name} in {folder}.")
                 _warn_if_hidden(name, folder)
         except HermesError as error:
@@ -125,7 +121,8 @@ def install(source: str, names: tuple[str, ...], ref: str | None, project: bool,
 
 @skills.command()
 @click.argument("names", nargs=-1)
-@_consent_options
+@_yes
+@_force
 def update(names: tuple[str, ...], yes: bool, force: bool) -> None:
     """Fetch installed skills again: those with these NAMES, or all. Your own changes to them are kept."""
     chosen = [_named(name, ours_first=True) for name in names]
@@ -170,60 +167,53 @@ def _update(skill: Skill, *, yes: bool, force: bool) -> None:
 def remove(name: str) -> None:
     """Remove a skill from hermesd's state directory. A copy is kept."""
     # One that cannot be parsed has no name but its folder's.
-    broken = [
-        folder for project in (True, False) if NAME.fullmatch(name) and (folder := _shelf(project) / name).is_dir()
-    ]
-    if name not in _found(only_ours=True).skills and broken and (broken[0] / FILE).exists():
-        folder = broken[0]
+    folders = [_skills_folder(project) / name for project in (True, False) if NAME.fullmatch(name)]
+    broken = next(filter(Path.is_dir, folders), None)
+    if name not in _found(only_ours=True).skills and broken and (broken / FILE).exists():
+        folder = broken
     else:
         folder = _own_folder(_named(name, ours_first=True))
-    say(f"Removed {name}. A copy is kept in {copies.put_away(folder)}.")
+    say(f"Removed {name}. A copy is kept in {copies.archive(folder)}.")
 
 
-def _home() -> Path:
-    return Path(state_directory())
+def _skills_folder(project: bool) -> Path:
+    return places.skills_folder(home(), str(git.project_of(Path.cwd())) if project else None)
 
 
-def _shelf(project: bool) -> Path:
-    return places.skills_folder(_home(), str(git.project_of(Path.cwd())) if project else None)
+def _roots() -> list[Root]:
+    return roots(home(), Path.home(), Path.cwd())
 
 
 def _found(*, only_ours: bool = False) -> Found:
-    return discover(
-        [root for root in roots(_home(), Path.home(), Path.cwd()) if root.origin == "state" or not only_ours]
-    )
+    return discover([root for root in _roots() if root.origin == "state" or not only_ours])
 
 
 def _named(name: str, *, ours_first: bool = False) -> Skill:
-    found = _found()
-    if skill := (found.skills | (_found(only_ours=True).skills if ours_first else {})).get(name.lower()):
+    if skill := (_found().skills | (_found(only_ours=True).skills if ours_first else {})).get(name.lower()):
         return skill
-    faults = [fault for fault in found.faults if f"/{name}/" in fault]
+    folders = [structs.replace(root, folder=root.folder / name) for root in _roots() if NAME.fullmatch(name)]
+    faults = discover(folders).faults
     raise NotFound(faults[0] if faults else f"There is no skill {name!r}. See `hermesd skills list`.")
 
 
 def _own_folder(skill: Skill) -> Path:
-    folder = skill.path.parent
-    if (
-        skill.root.origin != "state"
-        or folder == skill.root.folder
-        or not folder.parent.resolve().is_relative_to(_home())
-    ):
+    folder, root = skill.path.parent, skill.root
+    if root.origin != "state" or folder == root.folder or not folder.parent.resolve().is_relative_to(home()):
         raise InvalidInput(
             f"{skill.path} is not a skill's folder in hermesd's state directory, so it is left alone. To turn it off, "
-            f'put "{skill.name}" in `disabled` under [skills] in {config_path(_home())}.'
+            f'put "{skill.name}" in `disabled` under [skills] in {config_path(home())}.'
         )
     return folder
 
 
-def _vacant(name: str, project: bool) -> Path:
-    shelf = _shelf(project)
-    same = discover([root for root in roots(_home(), Path.home(), Path.cwd()) if root.folder == shelf]).skills.get(name)
-    if same or os.path.lexists(shelf / name):
-        where = same.path.parent if same else shelf / name
+def _free_folder(name: str, project: bool) -> Path:
+    parent = _skills_folder(project)
+    same = discover([root for root in _roots() if root.folder == parent]).skills.get(name)
+    if same or os.path.lexists(parent / name):
+        where = same.path.parent if same else parent / name
         raise InvalidInput(f"{where} exists already. See `hermesd skills update` and `hermesd skills remove`.")
-    _home().mkdir(mode=0o700, parents=True, exist_ok=True)
-    return shelf / name
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return parent / name
 
 
 def _warn_if_hidden(name: str, folder: Path) -> None:
@@ -231,7 +221,7 @@ def _warn_if_hidden(name: str, folder: Path) -> None:
         say(f"In this folder, {short_path(str(winner.path))} has the same name and is used instead.", err=True)
 
 
-def _facts(skill: Skill, disabled: tuple[str, ...]) -> dict[str, Any]:
+def _json_row(skill: Skill, disabled: tuple[str, ...]) -> dict[str, Any]:
     return {
         "name": skill.name,
         "description": skill.description,
@@ -256,8 +246,7 @@ def _preview(skill: Skill, record: Record) -> None:
 
 def _say_names(title: str, names: list[str]) -> None:
     if names:
-        more = f", and {len(names) - _LISTED_FILES} more" if names[_LISTED_FILES:] else ""
-        say(f"{title}: {', '.join(names[:_LISTED_FILES])}{more}", err=True)
+        say(f"{title}: {listed(names, _LISTED_FILES)}", err=True)
 
 
 def _show_changes(old: Files, new: Files) -> None:
@@ -265,22 +254,17 @@ def _show_changes(old: Files, new: Files) -> None:
         before, after = old.get(name), new.get(name)
         if after is None:
             say(f"{name} is deleted.", err=True, bold=True)
-        elif before != after:
-            if after.text is None or (before and before.text in (None, after.text)):
-                say(
-                    f"{name} is {'changed' if before else 'new'}, in a way that a diff cannot show.",
-                    err=True,
-                    bold=True,
-                )
-            else:
-                say_diff(
-                    name + " (a script)" * copies.is_script(name, after), before.text if before else None, after.text
-                )
+        elif before == after:
+            continue
+        elif after.text is None or (before and before.text in (None, after.text)):
+            say(f"{name} is {'changed' if before else 'new'}, in a way that a diff cannot show.", err=True, bold=True)
+        else:
+            say_diff(name + " (a script)" * copies.is_script(name, after), before.text if before else None, after.text)
 
 
 def _agreed(question: str, warnings: list[str], *, yes: bool, force: bool) -> bool:
     for warning in warnings:
-        say(f"Warning: {warning}.", err=True, fg="yellow")
+        warn(f"Warning: {warning}.")
     if yes and warnings and not force:
         raise InvalidInput("Stopped at the warnings above. If they are harmless, add --force.")
     if not yes and not sys.stdin.isatty():
@@ -289,5 +273,5 @@ def _agreed(question: str, warnings: list[str], *, yes: bool, force: bool) -> bo
 
 
 def _complain(text: str) -> bool:
-    say(f"Error: {text}", err=True, fg="red")
+    say_error(text)
     return True

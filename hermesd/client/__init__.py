@@ -53,6 +53,7 @@ class Client:
             yield from (convert(row | {"running": "_meta" in row}, ListedSession) for row in page["sessions"])
 
     def latest_session(self, cwd: str) -> ListedSession | None:
+        """Finds that folder's latest session that has had a prompt."""
         return next((row for row in self.list_sessions(cwd) if row.title), None)
 
     def find_session(self, prefix: str) -> ListedSession:
@@ -82,6 +83,7 @@ class Client:
         self.call("session/delete", sessionId=session_id)
 
     def prompt(self, text: str, files: Sequence[Path] = ()) -> Pending[StopReason]:
+        """Starts a turn, or runs a slash command. `files` are absolute paths to attach."""
         return self._start("session/prompt", itemgetter("stopReason"), prompt=_blocks(text, files))
 
     def steer(self, text: str, files: Sequence[Path] = ()) -> Pending[bool]:
@@ -92,10 +94,11 @@ class Client:
         return self._start("session/set_config_option", self._keep_options, configId=name, value=value)
 
     def cancel(self) -> None:
+        """Cancels the turn. Its prompt then gets the result "cancelled"."""
         self._connection.send(method="session/cancel", params={"sessionId": self.session_id})
 
     def answer(self, asked: Asked, reply: Reply) -> None:
-        """Answers with `choice`, which is an option's id or a question's answer, and with `feedback`."""
+        """Answers with `choice`, which is an option's id or a question's answer. An empty reply refuses."""
         if isinstance(asked.request, Question):
             content = {name: text for name, text in (("answer", reply.choice), ("other", reply.feedback)) if text}
             result: Json = {"action": "accept", "content": content} if content else {"action": "decline"}

@@ -63,3 +63,10 @@ def test_the_scan_stops_an_install(fresh, source, spoil, reason):
 def test_a_bad_source_is_named(fresh, tmp_path):
     assert "neither a folder nor a git URL" in fresh.run("skills", "install", "absent", code=1).stderr
     assert "Cannot clone" in fresh.run("skills", "install", (tmp_path / "absent").as_uri(), code=1).stderr
+
+
+def test_showing_a_broken_skill_says_what_is_wrong_with_it(fresh):
+    (fresh.home / "skills/broken").mkdir(parents=True)
+    (fresh.home / "skills/broken/SKILL.md").write_text("No front matter\n")
+    assert "must start with" in fresh.run("skills", "show", "broken", code=1).stderr
+    assert "There is no skill" in fresh.run("skills", "show", "absent", code=1).stderr

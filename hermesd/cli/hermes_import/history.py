@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from hermesd.cli.hermes_home.move import Move, items, table
+from hermesd.cli.hermes_import.job import ImportJob, items, table
 from hermesd.client.admin import Admin
 from hermesd.core.entries import Answered, CallEnded, CallView, Entry, Noted, Prompted, Text, ToolCall
 from hermesd.core.errors import HermesError
@@ -26,16 +26,16 @@ _STRUCTURED = "\0json:"  # starts a content that is a list of parts
 _SUMMARY_MARKS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]", "[PRIOR CONTEXT")
 
 
-def bring_sessions(move: Move) -> None:
-    if not (path := move.source / "state.db").is_file():
+def import_sessions(job: ImportJob) -> None:
+    if not (path := job.source / "state.db").is_file():
         return
     skipped: Counter[str] = Counter()
-    homeless, wanted = set(), list[str]()
+    no_folder, wanted = set(), list[str]()
 
     def lines(database: sqlite3.Connection) -> Iterator[bytes]:
-        for session in database.execute("SELECT * FROM sessions ORDER BY started_at").fetchall():
+        for session in map(dict, database.execute("SELECT * FROM sessions ORDER BY started_at").fetchall()):
             name, settings = "_".join(str(session["id"]).split()), table(_json(session.get("model_config")))
-            if move.came_before("session", name):
+            if job.is_recorded("session", name):
                 skipped["imported before"] += 1
             elif session.get("source") == "subagent" or "_delegate_from" in settings:
                 skipped["the work of subagents"] += 1
@@ -44,7 +44,7 @@ def bring_sessions(move: Move) -> None:
             else:
                 if not os.path.isabs(cwd := str(session.get("cwd") or settings.get("cwd") or "")):
                     cwd = str(Path.home())
-                    homeless.add(name)
+                    no_folder.add(name)
                 wanted.append(name)
                 exported = {"id": name, "cwd": cwd, "title": session.get("title"), "messages": [], "log": log}
                 yield msgspec.json.encode(exported) + b"\n"
@@ -52,16 +52,16 @@ def bring_sessions(move: Move) -> None:
     with _copy_of(path) as database, tempfile.NamedTemporaryFile() as file:
         file.writelines(lines(database))
         file.flush()
-        imported = Admin().import_sessions(file.name, str(path))[0] if wanted and not move.dry_run else wanted
+        imported = Admin().import_sessions(file.name, str(path))[0] if wanted and not job.dry_run else wanted
     for name in wanted:
-        move.remember("session", name)
+        job.record("session", name)
     if imported:
-        move.done(count(len(imported), "session"))
+        job.done(count(len(imported), "session"))
     skipped["here already"] = len(wanted) - len(imported)
     for why, number in (+skipped).items():
-        move.skip(count(number, "session"), why)
-    if placeless := homeless.intersection(imported):
-        move.advise(f"{count(len(placeless), 'session')} named no folder; look for them in {Path.home()}.")
+        job.skip(count(number, "session"), why)
+    if placeless := no_folder.intersection(imported):
+        job.advise(f"{count(len(placeless), 'session')} named no folder; look for them in {Path.home()}.")
 
 
 @contextlib.contextmanager
@@ -83,19 +83,16 @@ def _copy_of(path: Path) -> Iterator[sqlite3.Connection]:
         try:
             with contextlib.closing(sqlite3.connect(folder / path.name)) as database:
                 database.text_factory = lambda data: data.decode(errors="replace")
-                # By name, since the columns differ between versions.
-                database.row_factory = lambda cursor, row: {
-                    c[0]: x for c, x in zip(cursor.description, row, strict=True)
-                }
+                database.row_factory = sqlite3.Row  # The columns differ between versions.
                 yield database
         except (sqlite3.Error, KeyError) as error:
             raise HermesError(f"Cannot read {path} as Hermes Agent's database: {error}.") from None
 
 
 def _log(database: sqlite3.Connection, session: Row) -> list[Row]:
-    rows = database.execute("SELECT * FROM messages WHERE session_id = ? ORDER BY id", [session["id"]]).fetchall()
+    stored = database.execute("SELECT * FROM messages WHERE session_id = ? ORDER BY id", [session["id"]])
     # A row that is neither active nor compacted was taken back by the user.
-    rows = [row for row in rows if row.get("active") != 0 or row.get("compacted")]
+    rows = [row for row in map(dict, stored) if row.get("active") != 0 or row.get("compacted")]
     if any(row.get("compacted") for row in rows):
         rows = _without_compactions(rows)
     log, results = [], dict[str, Row]()

@@ -1,4 +1,4 @@
-"""One run of the import: its two homes, what it reports, and what earlier runs brought."""
+"""One run of the import: its two homes, what it reports, and what earlier runs imported."""
 
 import hashlib
 from pathlib import Path
@@ -11,37 +11,35 @@ from hermesd.workspace.content import Content
 from hermesd.workspace.lines import to_lf
 
 
-class Move:
+class ImportJob:
     def __init__(self, source: Path, home: Path, *, dry_run: bool) -> None:
         self.source = source
         self.home = home
         self.dry_run = dry_run
-        self.brought = 0
-        self._title = ""  # printed only once there is something to put under it
+        self.imported = 0
+        self.settings: dict[str, Any] = {}  # config.yaml, once it has been read
+        self.section = ""  # printed only once there is something to put under it
         # So that what the user has since changed or deleted does not come back.
         self._record = home / "imported-from-hermes"
         self._earlier = set(read_text(self._record).split())
 
-    def came_before(self, *identity: str) -> bool:
+    def is_recorded(self, *identity: str) -> bool:
         return _digest(identity) in self._earlier
 
-    def remember(self, *identity: str) -> None:
+    def record(self, *identity: str) -> None:
         self._earlier.add(digest := _digest(identity))
         if not self.dry_run:
             with self._record.open("a") as record:
                 record.write(f"{digest}\n")
 
-    def begin(self, title: str) -> None:
-        self._title = title
-
     def say(self, text: str, **style: Any) -> None:
-        if self._title:
-            say(self._title, bold=True)
-            self._title = ""
+        if self.section:
+            say(self.section, bold=True)
+            self.section = ""
         say(f"  {text}", **style)
 
     def done(self, what: str) -> None:
-        self.brought += 1
+        self.imported += 1
         self.say(f"{'would import' if self.dry_run else 'imported'} {what}", fg="green")
 
     def skip(self, what: str, why: str) -> None:

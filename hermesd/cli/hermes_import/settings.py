@@ -10,7 +10,7 @@ import tomlkit
 import yaml
 from tomlkit.exceptions import TOMLKitError
 
-from hermesd.cli.hermes_home.move import Move, items, read_text, table
+from hermesd.cli.hermes_import.job import ImportJob, items, read_text, table
 from hermesd.core.config import EFFORTS, parse_config
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.providers.keys import store_key, stored_key
@@ -30,8 +30,8 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)\}")
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export +)?(\w+)[ \t]*=[ \t]*(?:"(.*?)"|'(.*?)'|(\S*))""", re.MULTILINE)
 
 
-def read_settings(move: Move) -> Table:
-    path = move.source / "config.yaml"
+def _read_settings(job: ImportJob) -> Table:
+    path = job.source / "config.yaml"
     try:
         settings = yaml.safe_load(read_text(path))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -42,29 +42,30 @@ def read_settings(move: Move) -> Table:
     return table(settings)
 
 
-def bring_settings(move: Move, settings: Table) -> None:
-    editor = _Editor(move)
-    _Models(editor, settings).bring()
+def import_settings(job: ImportJob) -> None:
+    job.settings = settings = _read_settings(job)
+    editor = _ConfigEditor(job)
+    _Models(editor, settings).import_all()
     for name, server in table(settings.get("mcp_servers")).items():
         try:
-            _bring_server(editor, name, table(server))
+            _import_server(editor, name, table(server))
         except HermesError as error:
-            move.skip(f"mcp_servers.{name}", str(error))
+            job.skip(f"mcp_servers.{name}", str(error))
     editor.save()
     if rest := sorted(name for name in settings.keys() - _TAKEN if not name.startswith("_")):
-        move.skip(f"other settings under {', '.join(rest)}", "only models, their effort and MCP servers carry over")
+        job.skip(f"other settings under {', '.join(rest)}", "only models, their effort and MCP servers carry over")
 
 
-class _Editor:
+class _ConfigEditor:
     """config.toml with our additions. Each is checked alone, so that one bad setting costs no other."""
 
-    def __init__(self, move: Move) -> None:
-        self.move = move
-        self.path = config_path(move.home)
-        self.text = self._original = config_text(move.home)
+    def __init__(self, job: ImportJob) -> None:
+        self.job = job
+        self.path = config_path(job.home)
+        self.text = self._original = config_text(job.home)
         self.config = parse_config(self.text, str(self.path))
         self.env = {
-            found[1]: "".join(found.groups("")[1:]) for found in _ASSIGNMENT.finditer(read_text(move.source / ".env"))
+            found[1]: "".join(found.groups("")[1:]) for found in _ASSIGNMENT.finditer(read_text(job.source / ".env"))
         }
         self.keys: dict[str, str] = {}  # to store, by provider
         self.private = False  # whether what was added may hold a secret
@@ -73,10 +74,10 @@ class _Editor:
     def is_open(self, section: str, name: str, value: object = None) -> bool:
         """Whether the setting may be added. If not, says why."""
         present = table(tomllib.loads(self.text).get(section)).get(name)
-        if present is None and not self.move.came_before(section, name):
+        if present is None and not self.job.is_recorded(section, name):
             return True
-        before = self.move.came_before(section, name) or present == value
-        self.move.skip(f"{section}.{name}", "imported before, or here already" if before else "you have your own")
+        before = self.job.is_recorded(section, name) or present == value
+        self.job.skip(f"{section}.{name}", "imported before, or here already" if before else "you have your own")
         return False
 
     def add(self, section: str, name: str, value: object) -> None:
@@ -94,35 +95,35 @@ class _Editor:
         self._added.append((section, name, "" if isinstance(value, dict) else f" = {tomlkit.item(value).as_string()}"))
 
     def save(self) -> None:
-        move = self.move
-        if self._added and not move.dry_run:
+        job = self.job
+        if self._added and not job.dry_run:
             real = self.path.resolve()
             found = disk.read(real)
-            if config_text(move.home) != self._original:
+            if config_text(job.home) != self._original:
                 raise HermesError(f"{self.path} was edited meanwhile. Run this again.")
             if found and self.private and found[1].st_mode & 0o077:
                 real.chmod(0o600)
-                move.advise(f"only you can read {self.path} now, since a server's settings may hold a secret.")
+                job.advise(f"only you can read {self.path} now, since a server's settings may hold a secret.")
             content = Content.decode(found[0]) if found else Content.new("")
             disk.write(real, content.with_text(diffing.with_endings_of(self._original, self.text)).data, 0o600)
         for section, name, shown in self._added:
-            move.remember(section, name)
-            move.done(f"{section}.{name}{shown}")
+            job.record(section, name)
+            job.done(f"{section}.{name}{shown}")
         for provider, key in self.keys.items():
-            where = "" if move.dry_run else f", into {store_key(move.home, provider, key)}"
-            move.remember("key", provider)
-            move.done(f"the key for {provider}{where}")
+            where = "" if job.dry_run else f", into {store_key(job.home, provider, key)}"
+            job.record("key", provider)
+            job.done(f"the key for {provider}{where}")
 
 
 class _Models:
-    def __init__(self, editor: _Editor, settings: Table) -> None:
+    def __init__(self, editor: _ConfigEditor, settings: Table) -> None:
         self._editor = editor
-        self._move = editor.move
+        self._job = editor.job
         self._settings = settings
         listed = {_text(table(entry).get("name")): entry for entry in items(settings.get("custom_providers"))}
         self._named = {_slug(name): table(x) for name, x in (listed | table(settings.get("providers"))).items()}
 
-    def bring(self) -> None:
+    def import_all(self) -> None:
         settings, main = self._settings, self._settings.get("model")
         fallback = [*items(settings.get("fallback_providers")), *items(settings.get("fallback_model"))]
         summaries = table(table(settings.get("auxiliary")).get("compression"))
@@ -147,13 +148,13 @@ class _Models:
         try:
             self._editor.add("model", name, value)
         except HermesError as error:
-            self._move.skip(f"model.{name}", str(error))
+            self._job.skip(f"model.{name}", str(error))
 
     def _try(self, what: str, entry: Table) -> str | None:
         try:
             provider, model = self._provider(entry), _model_name(entry)
         except HermesError as error:
-            self._move.skip(what, str(error))
+            self._job.skip(what, str(error))
             return None
         # Hermes Agent takes a model's name on OpenRouter for its maker's own API too.
         if provider in ("anthropic", "openai", "gemini", "deepseek"):
@@ -186,7 +187,7 @@ class _Models:
         if name in editor.config.providers and editor.config.providers[name].base_url:
             raise InvalidInput(f"your own [providers.{name}] leads to another server")
         key = key or next(filter(None, map(editor.env.get, preset.key_env)), "")
-        found = key or any(map(os.environ.get, preset.key_env)) or stored_key(self._move.home, name)
+        found = key or any(map(os.environ.get, preset.key_env)) or stored_key(self._job.home, name)
         if preset.key_env and not preset.key_optional and not found:
             raise InvalidInput(f"there is no API key for {name}, and logins do not carry over; run `hermesd setup`")
         self._keep_key(name, key)
@@ -199,10 +200,10 @@ class _Models:
             if (provider.base_url or "").rstrip("/") == url:
                 self._keep_key(known, key)
                 return known
-        in_use = name in presets() or name in editor.config.providers or stored_key(self._move.home, name)
-        if in_use and not self._move.came_before("providers", name):
+        in_use = name in presets() or name in editor.config.providers or stored_key(self._job.home, name)
+        if in_use and not self._job.is_recorded("providers", name):
             name = f"hermes-{name}"
-        if name in editor.config.providers or self._move.came_before("providers", name):
+        if name in editor.config.providers or self._job.is_recorded("providers", name):
             raise InvalidInput(f"its provider was imported before, or you have your own [providers.{name}]")
         mode = _text(entry.get("api_mode") or entry.get("transport"))
         settings: Table = {
@@ -220,15 +221,15 @@ class _Models:
 
     def _keep_key(self, name: str, key: str) -> None:
         # A placeholder that nothing fills is no key.
-        if key and "${" not in key and not (self._move.came_before("key", name) or stored_key(self._move.home, name)):
+        if key and "${" not in key and not (self._job.is_recorded("key", name) or stored_key(self._job.home, name)):
             self._editor.keys.setdefault(name, key)
 
     def _expanded(self, text: str) -> str:
         return _VARIABLE.sub(lambda found: self._editor.env.get(found[1]) or os.environ.get(found[1]) or found[0], text)
 
 
-def _bring_server(editor: _Editor, name: str, server: Table) -> None:
-    move, command, url = editor.move, _text(server.get("command")), _text(server.get("url"))
+def _import_server(editor: _ConfigEditor, name: str, server: Table) -> None:
+    job, command, url = editor.job, _text(server.get("command")), _text(server.get("url"))
     if not (command or url):
         raise InvalidInput("it has neither a command nor a url")
     if url and _text(server.get("transport")).lower() == "sse":
@@ -253,11 +254,11 @@ def _bring_server(editor: _Editor, name: str, server: Table) -> None:
     editor.add("mcp_servers", name, settings)
     editor.private = editor.private or bool(values)
     if filtered:
-        move.advise(f"{name} comes disabled: you had limited its tools, and that does not carry over. See [tools].")
+        job.advise(f"{name} comes disabled: you had limited its tools, and that does not carry over. See [tools].")
     if unset := sorted(set(_VARIABLE.findall(str(settings))) - os.environ.keys()):
-        move.advise(f"{name} needs {', '.join(unset)} in your editor's environment; hermesd reads no .env file.")
+        job.advise(f"{name} needs {', '.join(unset)} in your editor's environment; hermesd reads no .env file.")
     if _text(server.get("auth")).lower() == "oauth":
-        move.advise(f"{name} needs a login: hermesd mcp login {shlex.quote(name)}")
+        job.advise(f"{name} needs a login: hermesd mcp login {shlex.quote(name)}")
 
 
 def _text(value: object, *, trim: bool = True) -> str:
