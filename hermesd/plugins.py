@@ -13,11 +13,12 @@ Kind = Literal["tools", "providers", "memory", "compactors"]
 
 # Why each plugin that failed to load did so, for the user.
 faults: list[str] = []
+_entry_points = cache(metadata.entry_points)
 
 
 @cache
 def load(kind: Kind) -> dict[str, Any]:
-    """By name. Blocking at the first call."""
+    """Loads the plugins of one kind, and returns them by name. The first call blocks."""
     loaded = {}
     for point in _entry_points().select(group=f"hermesd.{kind}"):
         try:
@@ -34,10 +35,3 @@ def refuse(kind: Kind, name: str, error: BaseException) -> None:
 
 def described(error: BaseException) -> str:
     return one_line(f"{type(error).__name__}: {error}", 300)
-
-
-@cache
-def _entry_points() -> metadata.EntryPoints:
-    """Only the packages that name us are parsed, since every start pays for this."""
-    ours = (d for d in metadata.distributions() if "[hermesd." in (d.read_text("entry_points.txt") or ""))
-    return metadata.EntryPoints(point for distribution in ours for point in distribution.entry_points)

@@ -11,7 +11,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def scrub(text: str) -> str:
-    """Join surrogate pairs and replace lone halves, which no JSON encoder or SDK accepts."""
+    """Joins surrogate pairs and replaces lone halves, which no JSON encoder or SDK accepts."""
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

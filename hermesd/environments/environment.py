@@ -10,7 +10,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import anyio
 from anyio import to_thread
 from msgspec import Struct
 
@@ -106,7 +105,7 @@ class Environment(ABC):
         )
 
     def _find(self, env: Env, *names: str) -> str:
-        """Never from the workspace, where a command could have put it."""
+        """Finds a program on PATH, but never in the workspace, where a command could have put it."""
         folders = [Path(os.path.realpath(p)) for p in env.get("PATH", os.defpath).split(":") if os.path.isabs(p)]
         path = ":".join(str(folder) for folder in folders if not self._holds(folder))
         for name in names:
@@ -118,7 +117,7 @@ class Environment(ABC):
         return any(path.is_relative_to(root) for root in self._roots)
 
     def _make_scratch(self, env: Env) -> Path:
-        """A private folder that goes with the environment. Those that a killed daemon left go now. Blocking."""
+        """Makes a private folder that lasts until `close`, and removes those that a killed daemon left. Blocks."""
         parent = self._site.state / "scratch"
         parent.mkdir(mode=0o700, exist_ok=True)
         for old in parent.iterdir():
@@ -128,7 +127,7 @@ class Environment(ABC):
         return self._scratch
 
     async def _prove_same_files(self, env: Env) -> None:
-        """In each root a command must read a file made here, and make one that shows here."""
+        """Checks that in each root a command can read a file made here, and make one that shows here."""
         token = secrets.token_hex(8)
         for root in self._roots:
             ours, theirs = root / f".hermesd-probe-{token}", root / f".hermesd-probe-{token}-reply"
@@ -159,8 +158,7 @@ class Environment(ABC):
             await process.wait(START_TIMEOUT_S)
         finally:
             if not process.exited:
-                with anyio.CancelScope(shield=True):
-                    await process.kill()
+                await process.kill()
         return process.exit_code, process.output.since(0, 2000)
 
 

@@ -81,7 +81,7 @@ def run(
 
 
 def runner(env: Mapping[str, str], launcher: Sequence[str] = ()) -> Git:
-    """`run`, with its environment and launcher fixed."""
+    """Returns `run` with its environment and launcher filled in."""
     return lambda top, *arguments, input=b"": run(top, env, *arguments, input=input, launcher=launcher)
 
 
@@ -116,7 +116,10 @@ def _repositories(folder: Path, env: dict[str, str]) -> Iterator[Path]:
     while waiting:
         yield (place := waiting.pop())
         command = [*_LOOK, "--no-literal-pathspecs", "ls-files", "--stage", "-z", ":/"]
-        listing = _call(place, env, "ls-files", command, may_fail=True)
+        try:
+            listing = _call(place, env, "ls-files", command)
+        except Failed as failure:  # It may be no repository.
+            listing = failure.output
         for name in re.findall(rb"\x00160000 [^\t]*\t([^\0]*)", b"\0" + listing):
             inner = (place / os.fsdecode(name)).resolve()
             if inner not in seen and os.path.lexists(inner / ".git"):
@@ -148,7 +151,7 @@ def _top(folder: Path) -> Path:
 
 
 def _environment(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """No program is taken from the work tree, unless that is the user's whole home."""
+    """The variables for git. Its PATH leaves out the work tree, unless that is the user's whole home."""
     top = _top(folder)
     is_home = Path(env.get("HOME", "/")).resolve().is_relative_to(top)
     path = [p for p in os.get_exec_path(env) if p[:1] == "/" and (is_home or not Path(p).resolve().is_relative_to(top))]
@@ -157,14 +160,7 @@ def _environment(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _call(
-    folder: Path,
-    env: Mapping[str, str],
-    verb: str,
-    command: Sequence[str],
-    input: bytes = b"",
-    timeout_s: float = 20,
-    *,
-    may_fail: bool = False,
+    folder: Path, env: Mapping[str, str], verb: str, command: Sequence[str], input: bytes = b"", timeout_s: float = 20
 ) -> bytes:
     try:
         done = subprocess.run(command, cwd=folder, env=env, input=input, capture_output=True, timeout=timeout_s)
@@ -173,7 +169,7 @@ def _call(
     except (OSError, ValueError) as error:
         missing = isinstance(error, FileNotFoundError) and error.filename == "git"
         raise HermesError(f"git {verb} failed: {'git is not installed.' if missing else error}") from None
-    if done.returncode and not may_fail:
+    if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[-500:]
         raise Failed(f"git {verb} failed: {said}", done.returncode, done.stdout)
     return done.stdout

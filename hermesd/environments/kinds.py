@@ -15,6 +15,6 @@ _CLASSES = {
 
 
 def create(site: Site) -> Environment:
-    """An environment that is not open yet. It can already say where, and how confined, commands would run."""
+    """Makes an environment without opening it. It can already say where, and how confined, commands would run."""
     kind: type[Environment] = pkgutil.resolve_name(f"{__package__}.{_CLASSES[site.config.backend]}")
     return kind(site)

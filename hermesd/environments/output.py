@@ -41,7 +41,7 @@ class Excerpt(Struct, frozen=True):
 
 
 class Output:
-    """Positions count bytes. A character that has arrived only in part is not counted yet."""
+    """Keeps the start and the end of some output. Positions count bytes, and only those of whole characters."""
 
     def __init__(self) -> None:
         self.length = 0
@@ -50,7 +50,7 @@ class Output:
         self._pending = b""
 
     def add(self, data: bytes) -> None:
-        """No data marks the end."""
+        """Appends some bytes. Empty data marks the end."""
         whole = self._pending + data
         data, self._pending = _whole_characters(whole) if data else (whole, b"")
         self.length += len(data)

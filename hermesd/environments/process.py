@@ -40,11 +40,11 @@ class Process(asyncio.SubprocessProtocol):
         self._settled = self._gone = False
 
     async def start(self, arguments: Sequence[str], cwd: Path, env: Mapping[str, str], *, stdin: bool) -> Self:
-        """`env` must hold a marker that is this process's alone."""
+        """Starts the program. `env` must hold a marker that is this process's alone."""
         self._marker = env[MARKER]
         try:
             with anyio.CancelScope(shield=True):
-                self._child, _ = await asyncio.get_running_loop().subprocess_exec(
+                await asyncio.get_running_loop().subprocess_exec(
                     lambda: self,
                     *arguments,
                     cwd=cwd,
@@ -77,7 +77,6 @@ class Process(asyncio.SubprocessProtocol):
             with anyio.move_on_after(_SETTLE_S):
                 await self._silent.wait()
             self._settled = True
-            return True
         return self.exited
 
     def take_output(self, limit: int) -> Excerpt:

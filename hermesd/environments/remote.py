@@ -100,7 +100,7 @@ class _RemoteProcess(Process):
         super().pipe_connection_lost(fd, exc)
 
     def process_exited(self) -> None:
-        """What the carrier wrote last may not have been read yet, so the end of its output counts instead."""
+        """Ignores the carrier's exit, since its last output may be unread. The end of that output counts instead."""
 
 
 class Remote(Environment):
@@ -151,9 +151,8 @@ class Remote(Environment):
         return {}
 
     async def _keep(self, arguments: Sequence[str], env: Env) -> None:
-        keeper = self._keeper = await Process("").start(
-            arguments, Path("/"), self._variables(env, Path("/")), stdin=True
-        )
+        variables = self._variables(env, Path("/"))
+        keeper = self._keeper = await Process("").start(arguments, Path("/"), variables, stdin=True)
         keeper.send(
             "[ -r /proc/self/environ ] || { echo 'It must be Linux, with /proc.'; exit; }; "
             f"echo {self._name} is ready; cat >/dev/null; {_END}{self._name}\n".encode()
@@ -182,15 +181,14 @@ class Remote(Environment):
         around = [f for root in self._roots for f in git_folders(root) if not home.is_relative_to(f)]
         arguments = []
         for folder in dict.fromkeys((*around, *self._roots)):
-            csv.writer(row := io.StringIO(), lineterminator="").writerow(
-                ["type=bind", f"source={folder}", f"destination={folder}"]
-            )
+            fields = "type=bind", f"source={folder}", f"destination={folder}"
+            csv.writer(row := io.StringIO(), lineterminator="").writerow(fields)
             arguments += ["--mount", row.getvalue()]
         return arguments
 
 
 class Ssh(Remote):
-    """The system's ssh, so that the user's own config, agent and known hosts apply. One connection serves all."""
+    """Runs commands with the system's ssh, so that the user's config, agent and known hosts apply."""
 
     _PLACE = "on {0.host}"
     _socket = ""
@@ -219,7 +217,7 @@ class Ssh(Remote):
 
 
 class Docker(Remote):
-    """One container for the session, with the keeper as its first process."""
+    """Runs commands in one container for the session, with the keeper as its first process."""
 
     async def open(self, env: Env) -> None:
         self._program = self._find(env, *([self._config.program] if self._config.program else ["docker", "podman"]))
@@ -233,7 +231,7 @@ class Docker(Remote):
 
 
 class Apptainer(Remote):
-    """A container for each command. Its processes are our own descendants, so it needs no keeper."""
+    """Runs each command in a container of its own. Its processes are our descendants, so it needs no keeper."""
 
     async def open(self, env: Env) -> None:
         program = self._find(env, *([self._config.program] if self._config.program else ["apptainer", "singularity"]))

@@ -7,7 +7,6 @@ import subprocess
 import sysconfig
 import tempfile
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from pathlib import Path
 
 import anyio
 
@@ -17,11 +16,9 @@ _CHUNK_BYTES = 16 * 1024  # what is handled between two turns of the event loop
 
 
 def find_ripgrep(env: Mapping[str, str]) -> str:
-    """The one installed with hermesd, which an editor's PATH seldom leads to; else the user's own."""
-    for scheme in (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")):
-        if (bundled := Path(sysconfig.get_path("scripts", scheme), "rg")).is_file():
-            return str(bundled)
-    if found := shutil.which("rg", path=env.get("PATH")):
+    """Finds the ripgrep installed with hermesd, which an editor's PATH seldom leads to, or else the user's own."""
+    ours = sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))
+    if found := shutil.which("rg", path=os.pathsep.join([*ours, *os.get_exec_path(env)])):
         return found
     raise HermesError("ripgrep was not found. Install it, or reinstall hermesd.")
 

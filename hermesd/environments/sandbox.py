@@ -35,7 +35,7 @@ _SECRETS = """
 _SECRET_VARIABLE = re.compile(
     r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API)?KEY(_|$)|_SOCK$|^DBUS_|^XDG_RUNTIME_DIR$", re.I
 )
-_HIT_A_WALL = re.compile(r"Read-only file system|Network is unreachable|not permitted|resol(ve|ution)|refused")
+_BLOCKED = re.compile(r"Read-only file system|Network is unreachable|not permitted|resol(ve|ution)|refused")
 _MAX_SEARCHED_FOLDERS = 2000
 # Bubblewrap reads its filter from a descriptor. This way the whole sandbox is one list of arguments.
 _WITH_FILTER = 'exec "$@" 9< <(printf "$0")'
@@ -73,7 +73,7 @@ class Sandbox(Environment):
         return await process.start(arguments, cwd, self._variables(env, cwd), stdin=stdin)
 
     def note_for(self, output: str) -> str:
-        return super().note_for(output) or (self._note if _HIT_A_WALL.search(output) else "")
+        return super().note_for(output) or (self._note if _BLOCKED.search(output) else "")
 
     async def _launcher(self, env: Env) -> Sequence[str]:
         rules = seccomp.program(platform.machine(), allow_unix_sockets=self._config.allow_unix_sockets)
@@ -84,9 +84,7 @@ class Sandbox(Environment):
         ]
 
     def _variables(self, env: Env, cwd: Path) -> dict[str, str]:
-        kept = {
-            name: value for name, value in env.items() if not _SECRET_VARIABLE.search(name) or "_CONFIG_KEY_" in name
-        }
+        kept = {k: v for k, v in env.items() if not _SECRET_VARIABLE.search(k) or "_CONFIG_KEY_" in k}
         caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
         return super()._variables(kept | caches, cwd)
 
@@ -94,11 +92,8 @@ class Sandbox(Environment):
         secrets = [self._site.all_state, *(home / name for home in self._homes for name in _SECRETS.split())]
         secrets = [Path(os.path.realpath(path)) for path in secrets if os.path.exists(path)]
         shown = self._shown(env, secrets)
-        emptied = {
-            *self._homes,
-            *filter(Path.is_dir, secrets),
-            *(Path(p).resolve() for p in _EMPTIED if os.path.isdir(p)),
-        }
+        emptied = {*self._homes, *filter(Path.is_dir, secrets)}
+        emptied |= {Path(path).resolve() for path in _EMPTIED if os.path.isdir(path)}
         # /tmp lasts from one command to the next, so no mount point may lie where a command could replace its parent.
         emptied |= {_TMP / path.parts[2] for path in (*emptied, *shown, *secrets, *self._roots) if _TMP in path.parents}
         mounts: dict[Path, tuple[object, ...]] = {Path("/"): ("--ro-bind", "/"), _TMP: ("--bind", self._tmp)}

@@ -11,7 +11,7 @@ _ROWS, _COLUMNS = 24, 200  # bound the moves that name a place
 
 
 def readable(text: str) -> str:
-    """Without colours, and with whatever was overwritten or erased, such as a progress bar, in its last state."""
+    """Removes colours, and leaves whatever was overwritten, such as a progress bar, in its last state."""
     text = _COLOUR.sub("", text).replace("\r\n", "\n")
     pieces = _CONTROL.split(text)
     if len(pieces) == 1:

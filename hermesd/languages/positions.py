@@ -38,13 +38,13 @@ class Positions:
         return self._breaks.count("\n") + 1
 
     def line(self, number: int) -> str:
-        """Without its ending; empty beyond the last."""
+        """The line's text without its ending. It is empty beyond the last line."""
         if (start := self._start(number)) is None:
             return ""
         return self.text[start : self._breaks.find("\n", start) + 1 or None].rstrip("\r\n")
 
     def offset(self, position: Position) -> int:
-        """As the protocol asks, a position beyond a line's end means its end."""
+        """The position's index in the text. As the protocol asks, one beyond a line's end means that end."""
         number, character = position
         if (start := self._start(number)) is None:
             return len(self.text)
@@ -71,7 +71,7 @@ class Positions:
         return offset
 
     def edited(self, edits: Iterable[tuple[Position, Position, str]]) -> str:
-        """Every range refers to the text as it is now."""
+        """The text after these edits, whose ranges all refer to the text as it is now."""
         pieces, done = [], 0
         for first, last, new in sorted(edits, key=lambda edit: edit[:2]):
             start, stop = self.offset(first), self.offset(last)

@@ -35,7 +35,7 @@ class Report(Struct, frozen=True):
 
 
 def added(before: Sequence[Problem], after: Sequence[Problem]) -> tuple[Problem, ...]:
-    """Lines move, so an old problem is known by its message: first on an unchanged line, then anywhere."""
+    """The problems that are new. Lines move, so an old one is known by its message, and if possible its line's text."""
     exact = Counter((problem.gist, problem.text) for problem in before)
     rest = []
     for problem in after:

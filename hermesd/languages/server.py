@@ -29,7 +29,7 @@ from hermesd.core.text import one_line, scrub
 from hermesd.languages.detection import ServerSpec, language_of
 from hermesd.languages.positions import Positions, path_of
 from hermesd.languages.problems import Problem
-from hermesd.languages.watching import Watch
+from hermesd.languages.watcher import Watcher
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def _plain_converter() -> cattrs.Converter:
 
 class _Protocol(JsonRPCProtocol):
     def structure_message(self, data: Json) -> Any:
-        """pygls drops a message without params or a result, and whoever waits for it would hang."""
+        """Fills in missing params or a missing result, without which pygls would drop the message."""
         if "jsonrpc" in data and "error" not in data:
             data.setdefault("params" if "method" in data else "result", None)
         return super().structure_message(data)
@@ -87,7 +87,7 @@ class Server:
         self._root = root
         self._client = JsonRPCClient(_Protocol, _plain_converter)
         self._folder = {"uri": root.as_uri(), "name": root.name}
-        self._watch = Watch(root)
+        self._watcher = Watcher(root)
         self._input: asyncio.StreamWriter | None = None
         self._ready = asyncio.Event()
         self._lock = asyncio.Lock()
@@ -114,7 +114,7 @@ class Server:
     @property
     def stale(self) -> bool:
         """Whether files have changed without its being told which, so that it has to start again."""
-        return self._watch.lost_since(self.used_at) and not self.busy
+        return self._watcher.lost_since(self.used_at) and not self.busy
 
     def offers(self, feature: str) -> bool:
         return self.capabilities.get(f"{feature}Provider") not in (None, False)
@@ -132,7 +132,7 @@ class Server:
                 if self._input and self._input.transport.get_write_buffer_size() > _MAX_UNREAD_BYTES:
                     self._task.cancel()
                     raise ServerError(f"{self.spec.name} has stopped reading")
-                if events := self._watch.take():
+                if events := self._watcher.take():
                     self._notify(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, changes=events)
                 for path, text in texts.items():
                     self.show(path, text)
@@ -147,9 +147,8 @@ class Server:
         if path in self._open:
             self._notify(types.TEXT_DOCUMENT_DID_CHANGE, textDocument=document, contentChanges=[{"text": text}])
         else:
-            self._notify(
-                types.TEXT_DOCUMENT_DID_OPEN, textDocument={**document, "languageId": language_of(path), "text": text}
-            )
+            document |= {"languageId": language_of(path), "text": text}
+            self._notify(types.TEXT_DOCUMENT_DID_OPEN, textDocument=document)
         self._open[path] = version, text
         self._pushed.pop(path, None)
 
@@ -159,14 +158,16 @@ class Server:
         self._notify(types.TEXT_DOCUMENT_DID_CLOSE, textDocument={"uri": path.as_uri()})
 
     def note_changes(self, changes: Mapping[Path, tuple[bool, bool]]) -> None:
-        """The watch would see them too, but perhaps a moment too late for the next question."""
+        """Notes changed files now, since the watcher may see them too late for the next question."""
         for path, (existed, exists) in changes.items():
-            self._watch.note(str(path), existed, exists)
+            self._watcher.note(str(path), existed, exists)
 
     async def problems(self, path: Path) -> list[Problem]:
         """The errors and warnings in a file that is being shown."""
         while not self.offers("diagnostic") and path not in self._pushed:
-            await self._next_push()
+            self._check_alive()
+            self._push.clear()
+            await self._push.wait()
         if self.offers("diagnostic"):
             report = await self.request(types.TEXT_DOCUMENT_DIAGNOSTIC, textDocument={"uri": path.as_uri()})
             items = (report or {}).get("items") or []
@@ -241,21 +242,16 @@ class Server:
                     await child.wait()
 
     async def _initialize(self) -> None:
+        folders: Json = {"rootUri": self._folder["uri"], "workspaceFolders": [self._folder]}
         with anyio.fail_after(_START_TIMEOUT_S):
-            reply = await self.request(
-                types.INITIALIZE,
-                processId=os.getpid(),
-                rootUri=self._folder["uri"],
-                workspaceFolders=[self._folder],
-                capabilities=_CAPABILITIES,
-            )
+            reply = await self.request(types.INITIALIZE, processId=os.getpid(), capabilities=_CAPABILITIES, **folders)
         self.capabilities = {**reply["capabilities"], **self.capabilities}
         self._notify(types.INITIALIZED)
         self._ready.set()
 
     async def _follow_disk(self) -> None:
         await self._wants_changes.wait()
-        await self._watch.run()
+        await self._watcher.run()
 
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(65536):
@@ -283,11 +279,6 @@ class Server:
         feature(types.WORKSPACE_WORKSPACE_FOLDERS)(lambda _: [self._folder])
         for method in (types.WINDOW_WORK_DONE_PROGRESS_CREATE, types.CLIENT_UNREGISTER_CAPABILITY):
             feature(method)(lambda *_: None)
-
-    async def _next_push(self) -> None:
-        self._check_alive()
-        self._push.clear()
-        await self._push.wait()
 
     def _notify(self, method: str, **params: Any) -> None:
         if not self.failure and self._input and not self._input.is_closing():

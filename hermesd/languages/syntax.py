@@ -22,11 +22,10 @@ def can_check(path: Path) -> bool:
 
 
 def check(path: Path, before: str | None, after: str, quote: bool = True) -> Report:
-    """Without `quote`, an error has only its line, since a parser's message may hold text of the file."""
+    """Reports a new syntax error. Without `quote` it has no message, since that may hold text of the file."""
     language = _LANGUAGES[path.suffix.lower()]
-    checker = (
-        f"Python {sys.version_info[0]}.{sys.version_info[1]} syntax" if language == "Python" else f"{language} syntax"
-    )
+    version = f" {sys.version_info.major}.{sys.version_info.minor}" if language == "Python" else ""
+    checker = f"{language}{version} syntax"
     if len(after) > MAX_CHECKED_CHARS:
         return Report(checker, unknown="the file is too large")
     try:

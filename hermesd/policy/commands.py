@@ -10,9 +10,9 @@ from msgspec import Struct, structs
 from hermesd.policy import options, readonly, shell, subjects
 from hermesd.policy.danger import danger
 from hermesd.policy.discarding import Repository
-from hermesd.policy.guarding import Guard
+from hermesd.policy.guard import Guard
+from hermesd.policy.path_tracker import MAX_FOLDERS, PathTracker
 from hermesd.policy.paths import Territory
-from hermesd.policy.reach import MAX_FOLDERS, Reach
 from hermesd.policy.readonly import Reading
 from hermesd.policy.shell import Redirect, Script, Segment, Word
 
@@ -44,18 +44,14 @@ class Analysis(Struct, frozen=True):
     left_out: tuple[str, ...]  # the names of the secrets files that this skips
     switched_off: tuple[str, ...]  # the repository's git settings that it does not obey
 
-    @property
-    def subjects(self) -> tuple[str, ...]:
-        return tuple(forms[0] for forms in self.needs)
-
 
 def analyse(command: str, cwd: Path, territory: Territory, env: Mapping[str, str]) -> Analysis:
-    """Blocking."""
+    """Works out what a command line would do, without running it. Blocks."""
     script = shell.parse(command)
     walk = _Walk(script, cwd, territory, env)
     for index, step in enumerate(script.steps):
         if isinstance(step, str):
-            walk.reach.pass_operator(step)
+            walk.tracker.pass_operator(step)
         elif isinstance(step, Redirect):
             walk.redirect(step)
         else:
@@ -65,7 +61,7 @@ def analyse(command: str, cwd: Path, territory: Territory, env: Mapping[str, str
 
 class _Walk:
     def __init__(self, script: Script, cwd: Path, territory: Territory, env: Mapping[str, str]) -> None:
-        self.reach = Reach(cwd, territory, env.get("HOME", "/"))
+        self.tracker = PathTracker(cwd, territory, env.get("HOME", "/"))
         self._script, self._cwd, self._territory, self._env = script, cwd, territory, env
         self._readings: list[tuple[Reading, list[Path]]] = []  # with the folders that each searches or runs git in
         self._needs: list[tuple[str, ...]] = []
@@ -78,7 +74,7 @@ class _Walk:
         self._git_values: dict[tuple[Path, str], str] = {}
 
     def redirect(self, redirect: Redirect) -> None:
-        self.reach.name(redirect.target)
+        self.tracker.name(redirect.target)
         self._provable &= redirect.target.literal
         if redirect.operator != "<":
             self._passed_on = True
@@ -87,42 +83,43 @@ class _Walk:
 
     def segment(self, segment: Segment, following: Sequence[object]) -> None:
         known = segment
-        if [word.text for word in segment.words[:1]] in (["git"], ["cd"]) and len(self.reach.here) == 1:
+        if [word.text for word in segment.words[:1]] in (["git"], ["cd"]) and len(self.tracker.here) == 1:
             known = structs.replace(segment, words=tuple(map(self._filled_in, segment.words)))
         readings = readonly.readings(known)
         if readings is None or any(map(self._is_projects_own, enumerate(readings))):
-            return self._act(segment)
+            self._act(segment)
+            return
         for reading in readings:
             if reading.program == "cd":
                 apart = any(step == "|" or isinstance(step, Redirect) for step in following)
-                self.reach.change_folder(reading.paths[0], surely=not (apart or self._script.branches or readings[1:]))
+                surely = not (apart or self._script.branches or readings[1:])
+                self.tracker.change_folder(reading.paths[0], surely=surely)
             else:
-                self._read(reading, piped=self.reach.after == "|" and len(readings) == 1)
-        return None
+                self._read(reading, piped=self.tracker.after == "|" and len(readings) == 1)
 
     def result(self, command: str) -> Analysis:
-        script, reach, concern = self._script, self.reach, self.reach.concern()
+        script, tracker, concern = self._script, self.tracker, self.tracker.concern()
         guard = Guard(self._territory, self._env, confined=not concern)
-        provable = self._provable and reach.certain
+        provable = self._provable and tracker.certain
         read_only = provable and self._only_reads
         # What goes to a file or to another program must be whole, so nothing is skipped there: it asks instead.
         skip = provable and not self._passed_on
         uses_git, roots = any(reading.git for reading, _ in self._readings), self._territory.roots
-        named = [path for path in reach.secrets() if uses_git or os.path.exists(path)]  # Git also has deleted files.
+        named = [path for path in tracker.secrets() if uses_git or os.path.exists(path)]  # Git also has deleted files.
         for reading, folders in [] if script.garbled else self._readings:
             if reading.git:
                 guard.git(reading, folders, skip=skip and not named)
             elif reading.searches is not None:
                 guard.search(reading, folders, skip=skip and not named)
             if reading.unknown and read_only:
-                guard.sieve(reading)
+                guard.filter_operands(reading)
         unchecked = not read_only and any(reading.unknown for reading, _ in self._readings)
         whole = command.strip(" \t\n") + self._place(self._cwd)
         separable = provable and self._separable and not unchecked and not (self._prepared and not self._needs)
         own = next((path for path in named if any(path.is_relative_to(root) for root in roots)), None)
         return Analysis(
             read_only=read_only,
-            danger=danger(command, Repository(tuple(reach.visited)[:MAX_FOLDERS], self._env)) or guard.danger,
+            danger=danger(command, Repository(tuple(tracker.visited)[:MAX_FOLDERS], self._env)) or guard.danger,
             protected=concern or guard.concern,
             needs=tuple(dict.fromkeys(self._needs)) if separable else ((whole,),),
             whole=whole,
@@ -134,24 +131,24 @@ class _Walk:
         )
 
     def _read(self, reading: Reading, *, piped: bool) -> None:
-        reach, folders = self.reach, self.reach.here
+        tracker, folders = self.tracker, self.tracker.here
         for text in reading.git.folders if reading.git else ():
-            folders = reach.folders(text, folders)
-            reach.paths |= dict.fromkeys(folders, True)
+            folders = tracker.folders(text, folders)
+            tracker.paths |= dict.fromkeys(folders, True)
         paths = reading.paths[len(reading.git.folders) :] if reading.git else reading.paths
-        named = {word: reach.name(word, content=reading.shows, folders=folders) for word in paths}
+        named = {word: tracker.name(word, content=reading.shows, folders=folders) for word in paths}
         for word in reading.words:
             if word.glob and word not in named:
-                reach.name(word, content=False)
+                tracker.name(word, content=False)
         for word in reading.unknown:
             if start := re.match(r"\$\{?([A-Z_]+)\}?(?=/|$)", word.text):  # such as $HOME/notes
                 value = "." if start[1] == "PWD" else self._env.get(start[1], "")
-                reach.name(Word(value + word.text[start.end() :]), content=False)
+                tracker.name(Word(value + word.text[start.end() :]), content=False)
         if reading.searches is not None:
             found = [path for word in reading.searches for path in named.get(word, ()) if os.path.isdir(path)]
             if reading.program == "diff":
                 # Given a folder and a file, it reads the file of that name in the folder.
-                reach.certain &= not found or all(any(map(os.path.isdir, named.get(x, ()))) for x in reading.searches)
+                tracker.certain &= not found or all(any(map(os.path.isdir, named.get(x, ()))) for x in reading.searches)
             elif reading.unknown:
                 found += self._territory.roots
             elif not (reading.searches or (reading.program == "rg" and piped and self._has_only_pipe(reading))):
@@ -169,7 +166,7 @@ class _Walk:
         messages = {option.at for option in given.options if option.name in _MESSAGES.split() and option.value}
         for at, word in enumerate(segment.words[1:]):
             if word.glob or at not in messages or not re.search(r"\s", word.text):
-                self.reach.name(word)
+                self.tracker.name(word)
         varies = any("(" in assignment.replace("$(pwd)", "") for assignment in segment.assignments)
         literal = all(word.literal for word in segment.words)
         self._passed_on |= segment.fed or varies or not literal
@@ -177,15 +174,15 @@ class _Walk:
         if program in _PREPARING:
             self._only_reads = False
             self._separable &= not (self._needs or any(word.glob for word in segment.words))
-            self._prepared.append(segment.source + self._place(self.reach.here[0]))
-            self._separable &= len(self.reach.here) == 1
+            self._prepared.append(segment.source + self._place(self.tracker.here[0]))
+            self._separable &= len(self.tracker.here) == 1
         else:
             self._need(subjects.forms(segment))
 
     def _need(self, forms: list[str]) -> None:
         self._only_reads = False
-        self._separable &= bool(forms) and len(self.reach.here) == 1
-        place = self._place(self.reach.here[0])
+        self._separable &= bool(forms) and len(self.tracker.here) == 1
+        place = self._place(self.tracker.here[0])
         self._needs.append(tuple(dict.fromkeys(" && ".join([*self._prepared, form + place]) for form in forms)))
 
     def _place(self, folder: Path) -> str:
@@ -204,7 +201,7 @@ class _Walk:
             return False
         roots = [root for root in self._territory.roots if not home.is_relative_to(root)]
         for entry in os.get_exec_path(self._env):
-            for path in (folder / entry / name for folder in self.reach.here):
+            for path in (folder / entry / name for folder in self.tracker.here):
                 if os.path.isfile(path):
                     real = Path(os.path.realpath(path))
                     places = [real] if real.name.startswith(name) else [real, Path(os.path.realpath(path.parent))]
@@ -214,7 +211,7 @@ class _Walk:
 
     def _filled_in(self, word: Word) -> Word:
         def value(found: re.Match[str]) -> str:
-            key = self.reach.here[0], found[1]
+            key = self.tracker.here[0], found[1]
             if key not in self._git_values and len(self._git_values) < 8:
                 self._git_values[key] = Repository(key[:1], self._env).ask(*found[1].split())
             said = self._git_values.get(key, "")

@@ -133,7 +133,7 @@ def _is_unknown(word: str) -> bool:
 
 
 def _is_path(name: str, repository: Repository) -> bool:
-    """Git takes the one operand of `checkout` for a branch where there is such a branch, and else for a path."""
+    """Whether `git checkout NAME` would take the name for a path, as it does where no branch has that name."""
     if _is_unknown(name) or re.search(r"[*?\[:]|(^|/)\.|/$|^[/~]|\{.*,", name):  # No branch has such a name.
         return True
     if name == "-" or not repository.folders:

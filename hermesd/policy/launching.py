@@ -1,6 +1,5 @@
 """Finds out whether a server that the user configured would run a project's code, and how to start it without that."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from hermesd.policy.paths import start_of
 from hermesd.workspace import git
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB", "CLASSPATH", "LD_LIBRARY_PATH")
@@ -57,13 +57,13 @@ class Ways(Struct, frozen=True):
 
 
 def ways(start: Start, cwd: Path, folder: Path, own: Mapping[str, str]) -> Ways:
-    """It starts in `cwd` for the project in `folder`, and `own` is the part of its environment that the user wrote.
+    """Finds how a server can be started in `cwd`, for the project in `folder`. Blocks.
 
-    A path that the user wrote out in full is their own choice, wherever it leads. Blocks.
+    `own` is the part of its environment that the user wrote. A path written out in full is the user's own choice.
     """
-    top = git.work_tree(folder)
-    top = top if top and not Path(start.env.get("HOME", "/")).is_relative_to(top) else folder
-    is_home = Path(start.env.get("HOME", "/")).is_relative_to(top)
+    top, home = git.work_tree(folder), Path(start.env.get("HOME", "/"))
+    top = top if top and not home.is_relative_to(top) else folder
+    is_home = home.is_relative_to(top)
 
     def is_theirs(path: str | Path) -> bool:
         return (cwd / path).resolve().is_relative_to(top.resolve()) and not (is_home and os.path.isabs(path))
@@ -80,11 +80,7 @@ def ways(start: Start, cwd: Path, folder: Path, own: Mapping[str, str]) -> Ways:
     names = [word for word in (*words, *re.findall(r"\A#!\S*env (\S+)", script)) if re.fullmatch(r"[\w.-]+", word)]
     found = (shutil.which(name, path=search_path) for name in names)
     shadow = next((Path(path) for path in found if path and is_theirs(os.path.dirname(path))), None)
-    env = {
-        name: without_project(name, wholly=name != "PATH" or bool(shadow))
-        for name in _SEARCH_PATHS
-        if name in start.env
-    }
+    env = {x: without_project(x, wholly=x != "PATH" or bool(shadow)) for x in _SEARCH_PATHS if x in start.env}
     asked_for = next((cwd for name in own if name in env and env[name] != start.env[name]), None)
     command, env, line = start.command, {**start.env, **env}, " ".join(words)
     if moved := re.search(r"(?:--directory[ =]|\bcd )(\S+)", line):
@@ -123,7 +119,7 @@ def _loaded(words: Sequence[str], folders: Sequence[Path]) -> Iterator[Path]:
         for name in (re.sub(r"(?<=.)@.*", "", word) for word in words[at + 1 :] if re.match(r"[\w@]", word)):
             places = folder / "node_modules" / name, folder / "node_modules/.bin" / name
             yield from filter(os.path.exists, places)
-            if f'"{name}"' in _start_of(folder / "package.json", 100_000):
+            if f'"{name}"' in start_of(folder / "package.json", 100_000):
                 yield folder / "package.json"
 
 
@@ -139,12 +135,5 @@ def _apart_from_cwd(command: tuple[str, ...]) -> tuple[str, ...]:
 
 def _shell_text(program: Path) -> str:
     """The first line of a script, and more of it if it is a shell's."""
-    text = _start_of(program, 4000)
+    text = start_of(program, 4000)
     return text if re.match(r"#!.*sh\b", text) else text.partition("\n")[0]
-
-
-def _start_of(path: Path, chars: int) -> str:
-    if os.path.isfile(path):
-        with contextlib.suppress(OSError), path.open(errors="replace") as file:
-            return file.read(chars)
-    return ""

@@ -32,7 +32,7 @@ class Arguments(Struct):
 
 
 def split(arguments: Sequence[str], valued: str = "") -> Arguments:
-    """`valued` names the options that take a value, with spaces between."""
+    """Splits the arguments. `valued` names the options that take a value, with spaces between."""
     found, takers, taken = Arguments(), valued.split(), -1
     for at, argument in enumerate(arguments):
         if at == taken:

@@ -80,7 +80,7 @@ class Territory(Struct, frozen=True):
         return "it may hold secrets" if is_secret(real) or is_secret(path) else None
 
     def _is_state(self, real: Path) -> bool:
-        """A session's own worktree lies in the state directory, but is workspace."""
+        """Whether a path is hermesd's own state. A session's worktree lies in that folder, but is workspace."""
         own = [root for root in self.roots if root.is_relative_to(self.state / "worktrees")]
         return real.is_relative_to(self.all_state) and not any(real.is_relative_to(root) for root in own)
 
@@ -115,9 +115,13 @@ class Territory(Struct, frozen=True):
 
 
 def _holds_password(git_folder: Path) -> bool:
-    for path in (git_folder / "config", git_folder / "FETCH_HEAD", *git_folder.glob("modules/*/config")):
-        if os.path.isfile(path):
-            with contextlib.suppress(OSError), path.open(errors="replace") as file:
-                if SECRET.search(file.read(100_000)):
-                    return True
-    return False
+    paths = git_folder / "config", git_folder / "FETCH_HEAD", *git_folder.glob("modules/*/config")
+    return any(SECRET.search(start_of(path, 100_000)) for path in paths)
+
+
+def start_of(path: Path, chars: int) -> str:
+    """The first characters of a regular file, or nothing if it cannot be read."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), path.open(errors="replace") as file:
+            return file.read(chars)
+    return ""

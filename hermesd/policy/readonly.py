@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from hermesd.policy import git_reading, options, scripts
+from hermesd.policy import options, readonly_git, scripts
 from hermesd.policy.options import Arguments
 from hermesd.policy.shell import Segment, Word
 
@@ -21,7 +21,7 @@ class Reading(Struct, frozen=True):
     searches: Sequence[Word] | None = None  # it prints from all below these; with none, below the current folder
     follows_links: bool = False
     options_end: int = 0  # the byte of the script after its last option
-    git: git_reading.Call | None = None
+    git: readonly_git.Call | None = None
 
 
 class _Program(Struct, frozen=True):
@@ -130,7 +130,7 @@ def _readings(words: Sequence[Word], depth: int) -> list[Reading] | None:
 def _special(program: str, words: Sequence[Word]) -> Reading | None:
     arguments = words[1:]
     if program == "git" and all(word.literal for word in words):
-        call = git_reading.parse([word.text for word in arguments])
+        call = readonly_git.parse([word.text for word in arguments])
         return Reading(program, words, [arguments[at] for at in call.paths], call.shows, git=call) if call else None
     if program == "printf" and arguments and arguments[0].literal and not arguments[0].glob:
         sets_variable = re.search(r"^-v|^--$|%[^a-zA-Z%]*[hjlLtz]*n", arguments[0].text)
@@ -150,7 +150,7 @@ def _special(program: str, words: Sequence[Word]) -> Reading | None:
 
 
 def _listed(program: str, words: Sequence[Word]) -> Reading | None:
-    """A program of the table. What it takes for a pattern or a script is no path, though it may look like one."""
+    """Judges a program of the table. What it takes for a pattern or a script is no path, though it may look so."""
     spec, arguments = _PROGRAMS[program], words[1:]
     given = options.split([word.text for word in arguments], f"{spec.texts} {spec.files}")
     texts = {option.at for option in given.options if option.name in spec.texts.split()}
@@ -160,9 +160,8 @@ def _listed(program: str, words: Sequence[Word]) -> Reading | None:
     lists = program == "rg" and bool(given.names & {"--files", "--type-list"})
     if program in ("sed", "jq") or spec is _AWK:
         scripted = sorted(texts) if given.values("-e --expression") else positions[:1]
-        if not all(arguments[at].literal and not arguments[at].glob for at in scripted):
-            return None
-        if not _only_prints(program, given):
+        plain = all(arguments[at].literal and not arguments[at].glob for at in scripted)
+        if not (plain and _only_prints(program, given)):
             return None
         # jq's --arg and its like take two values, which would pass for the filter.
         texts |= set() if any(re.match("--(arg|slurpfile|rawfile)", name) for name in given.names) else set(scripted)
@@ -171,9 +170,8 @@ def _listed(program: str, words: Sequence[Word]) -> Reading | None:
     # A process substitution gives the name of a pipe, and its commands are judged apart.
     piped = {at for at, word in enumerate(arguments) if not word.literal and re.fullmatch(r"(?s)<\(.*\)", word.text)}
     unknown = [at for at, word in enumerate(arguments) if not word.literal and at not in piped]
-    if not {*unknown, *piped} <= set(given.positions) or (
-        unknown and program in ("diff", "sort", "base64", "tree", "fd")
-    ):
+    takes_unknown = program not in ("diff", "sort", "base64", "tree", "fd")
+    if not {*unknown, *piped} <= set(given.positions) or (unknown and not takes_unknown):
         return None
     if program in ("uniq", "xxd") and (positions[1:] or unknown or any(word.glob for word in words)):
         return None  # A second file would be written.

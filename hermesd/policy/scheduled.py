@@ -30,7 +30,7 @@ class Wish(Struct, frozen=True):
 
 
 def plan(wish: Wish, cwd: Path, home: Path, env: Mapping[str, str]) -> Schedule:
-    """Blocking."""
+    """Checks a request for a schedule, and works out its first run and its grants. Blocks."""
     if not wish.prompt.strip():
         raise InvalidInput("A schedule needs a prompt.")
     zone = wish.timezone or _local_zone(env)
@@ -55,10 +55,8 @@ async def manage(database: Database, schedule: Schedule, action: str) -> str:
 
 
 def described(schedule: Schedule) -> str:
-    due = (
-        schedule.due_at
-        and f"next at {datetime.fromtimestamp(schedule.due_at, ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M}"
-    )
+    due_at = schedule.due_at and datetime.fromtimestamp(schedule.due_at, ZoneInfo(schedule.timezone))
+    due = due_at and f"next at {due_at:%Y-%m-%d %H:%M}"
     allowed = ", ".join(f"{grant.kind} `{grant.subject}`" for grant in schedule.grants)
     rows = (
         f"{f'{schedule.id}. ' if schedule.id else ''}{schedule.name}",

@@ -26,7 +26,7 @@ def sed_only_prints(script: str) -> bool:
 
 
 def awk_only_prints(script: str) -> bool:
-    """Only after `print` do > and | redirect. A slash may begin a pattern, so from there on none is allowed."""
+    """Whether an awk script is free of redirects and commands. A > or | after a slash in a `print` counts as one."""
     last = max(script.rfind(">"), script.rfind("|"))
     starts = [found.start() for found in re.finditer("print", script)]
     if len(starts) > 100 or re.search(_AWK_REACHES_OUT, script):

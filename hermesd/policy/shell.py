@@ -81,12 +81,8 @@ class Script(Struct):
         return [step for step in self.steps if isinstance(step, Segment)]
 
     @property
-    def redirects(self) -> list[Redirect]:
-        return [step for step in self.steps if isinstance(step, Redirect)]
-
-    @property
     def writes(self) -> list[Word]:
-        return [redirect.target for redirect in self.redirects if redirect.operator != "<"]
+        return [step.target for step in self.steps if isinstance(step, Redirect) and step.operator != "<"]
 
     @property
     def live(self) -> str:
@@ -121,7 +117,7 @@ def _tree(source: bytes) -> Node | None:
         return time.thread_time() > deadline
 
     def read(start: int, _: object) -> bytes:
-        """Small pieces, so that other threads get their turn."""
+        """Gives the parser small pieces, so that other threads get their turn."""
         return b"" if is_late() else source[start : start + 256]
 
     try:
@@ -157,7 +153,7 @@ def _walk(node: Node, script: Script, fed: bool, depth: int) -> None:
 
 
 def _construct(node: Node, script: Script, fed: bool, depth: int) -> None:
-    """Constructs that are not understood are still searched, for the dangerous commands in them."""
+    """Walks a compound statement. One that is not understood is still searched for dangerous commands."""
     script.understood &= node.type == "program" or any(node.type in kind for kind in (_LISTS, _SUBSHELLS, _BLOCKS))
     script.branches |= node.type in _BLOCKS
     if node.type == "heredoc_redirect":
@@ -182,7 +178,7 @@ def _construct(node: Node, script: Script, fed: bool, depth: int) -> None:
 
 
 def _flattened(node: Node) -> list[Node]:
-    """A chain of && nests to the left, however flat it looks."""
+    """The node's children, with a chain of && as one list. The grammar nests it to the left."""
     later: list[Node] = []
     while node.type == "list" and node.children[0].type == "list":
         later += reversed(node.children[1:])

@@ -176,7 +176,7 @@ class _Reply:
             last[name] = (last.get(name) or "") + (value or "") if joins else value or last.get(name)
 
     def _take_call(self, piece: Json) -> None:
-        """Servers repeat, omit and reuse both ids and indexes, so neither alone says where a call begins."""
+        """Adds a piece of a tool call. Servers omit and reuse ids and indexes, so neither alone marks a start."""
         call_id, index, function = str(piece.get("id") or ""), piece.get("index"), piece.get("function") or {}
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         draft = next((d for d in reversed(self._drafts) if index is None or d.index == index), None)
@@ -202,7 +202,7 @@ def _is_json(text: str) -> bool:
 
 
 def _split_objects(text: str) -> list[str]:
-    """Several whole objects in a row are several calls. Anything else stays as it is, to be refused later."""
+    """Splits whole JSON objects in a row into calls. Anything else stays as it is, to be refused later."""
     found, rest = [], text.strip()
     while rest.startswith("{"):
         try:

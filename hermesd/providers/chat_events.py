@@ -47,7 +47,7 @@ async def read(pieces: AsyncIterator[bytes]) -> AsyncIterator[Json]:
 
 
 def _decode(text: bytes) -> Json:
-    """A pair of surrogates may be split between two events, so half of one is kept."""
+    """Decodes one event. It keeps half of a surrogate pair, since the other may be in the next event."""
     try:
         return _DECODER.decode(text)
     except (msgspec.DecodeError, UnicodeError):

@@ -81,7 +81,7 @@ def _objects(value: Any) -> Found:
 
 
 def _json_run(text: str, before: str, after: str) -> Found:
-    """JSON values between markers. The JSON says where it ends, so a marker inside a string does no harm."""
+    """Reads JSON values between markers. The JSON says where it ends, so a marker in a string does no harm."""
     opening, closing, position = re.compile(rf"\s*(?:{before})\s*"), re.compile(rf"\s*(?:{after})\s*"), 0
     while position < len(text):
         if not (opened := opening.match(text, position)):
@@ -113,7 +113,7 @@ def _takes_text(schema: Any) -> bool:
 
 
 def read_bare(text: str, tools: Tools) -> Found:
-    """A reply that is nothing but calls. With no marker to go by, only a listed tool counts."""
+    """Reads a reply that is nothing but calls. With no marker to go by, only a listed tool counts."""
     text = text.removeprefix("<|python_tag|>").removeprefix("<|python_start|>").removesuffix("<|python_end|>").strip()
     found = list(_pythonic(text) if re.match(r"\[\s*\w+\(|\w+\.call\(", text) else _json_run(text, "", ";?"))
     if not all(name in tools for name, _ in found):
@@ -122,7 +122,7 @@ def read_bare(text: str, tools: Tools) -> Found:
 
 
 def _pythonic(text: str) -> Found:
-    """`[f(a=1), g()]`, or `f.call(a=1)`. The text is only parsed, and each value must be a literal."""
+    """Reads `[f(a=1), g()]` or `f.call(a=1)`. The text is only parsed, and each value must be a literal."""
     with warnings.catch_warnings(action="ignore"):  # of escapes such as \d
         body = ast.parse(re.sub(r"^(\w+)\.call\(", r"\1(", text), mode="eval").body
     for call in body.elts if isinstance(body, ast.List) else [body]:

@@ -127,7 +127,7 @@ class TextStream:
         return not undecided and self._was_text(len(self._opener))
 
     def _in_call(self) -> bool:
-        """Whole calls with prose behind them were an example."""
+        """Holds back a call's text. Whole calls with prose behind them were an example, and are released."""
         while self._markers < MAX_MARKERS and (end := _THEN_PROSE.search(self._held, self._searched)):
             if self._parse(self._held[: end.end()]):
                 self._prose_from = len(self._text) + 1
@@ -144,7 +144,7 @@ class TextStream:
         return text_calls.parse(self._dialect.read if self._opener else text_calls.read_bare, text, self._tools)
 
     def _broken(self) -> list[ToolCall]:
-        """A call that cannot be read keeps its marker, which no tool takes as arguments, so the model is told."""
+        """Makes a call of text that cannot be parsed. No tool takes that as arguments, so the model is told."""
         named = next((word for word in re.findall(r"[\w-]+", self._held[:200]) if word in self._tools), None)
         meant = self._opener and _CLOSED.search(self._held.rstrip()[-30:])
         return [ToolCall("", named, self._held)] if named and meant else []

@@ -6,7 +6,7 @@ _LENGTH = re.compile(rb"content-length: *(\d{1,18})", re.IGNORECASE)
 
 
 class Lines:
-    """ACP: one message a line."""
+    """Splits ACP's stream, which has one message a line."""
 
     def __init__(self) -> None:
         self.rest = bytearray()
@@ -25,7 +25,7 @@ class Lines:
 
 
 class Headers(Lines):
-    """LSP: a Content-Length header, a blank line, and that many bytes."""
+    """Splits LSP's stream, where a message is a Content-Length header, a blank line, and that many bytes."""
 
     def feed(self, data: bytes) -> list[bytes]:
         self.rest += data

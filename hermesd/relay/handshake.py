@@ -51,13 +51,12 @@ def connect(home: str, protocol: str) -> socket.socket:
             time.sleep(0.005)
     except OSError as error:
         raise Unreachable(f"Cannot reach the daemon in {home}: {error}. Check HERMESD_HOME.") from error
-    raise Unreachable(
-        f"The daemon did not start. Run `hermesd daemon run` to see why, or read {places.log_path(home)}."
-    )
+    log = places.log_path(home)
+    raise Unreachable(f"The daemon did not start. Run `hermesd daemon run` to see why, or read {log}.")
 
 
 def greet(home: str, protocol: str) -> tuple[socket.socket, dict[str, object]] | None:
-    """One attempt at the handshake. None means that no daemon is serving just now."""
+    """Tries the handshake once. None means that no daemon is serving just now."""
     path = places.socket_path(home)
     places.make_private(os.path.dirname(path))
     connection = socket.socket(socket.AF_UNIX)
@@ -103,7 +102,7 @@ def _hello(protocol: str) -> dict[str, object]:
 
 
 def _start(home: str) -> None:
-    """Fork twice, so that an editor that ends its process tree does not take the daemon along."""
+    """Starts the daemon. It forks twice, so that it outlives an editor that ends its own process tree."""
     if child := os.fork():
         os.waitpid(child, 0)
         return

@@ -65,7 +65,7 @@ class _Relay:
         return self._from_daemon.rest == GOODBYE
 
     def await_first_request(self) -> None:
-        """Editors hide an agent's stderr, so the reason for a failed start has to travel in a reply."""
+        """Waits briefly for a request to fail. Editors hide an agent's stderr, so the reason must go in a reply."""
         while not self._unanswered and select.select([0], [], [], _FIRST_REQUEST_WAIT_S)[0]:
             if not (data := _read_stdin()):
                 return

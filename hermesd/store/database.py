@@ -136,7 +136,7 @@ def _suspicion_path(path: Path) -> Path:
 
 
 async def _connect(path: Path) -> aiosqlite.Connection:
-    os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    path.touch(0o600)
     connection = await aiosqlite.connect(path, isolation_level=None)
     try:
         ((version,),) = await connection.execute_fetchall("PRAGMA user_version")

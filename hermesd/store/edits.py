@@ -38,17 +38,14 @@ def saving_blobs(session: str, by_digest: Mapping[str, bytes], known: Container[
     return "INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", [(session, *row) for row in rows.items()]
 
 
-async def read_blob(database: Database, session: str, name: str) -> bytes:
-    return await _read_joined(database, session, [name])
-
-
-async def _read_joined(database: Database, session: str, names: list[str]) -> bytes:
+async def read_blob(database: Database, session: str, *names: str) -> bytes:
+    """The contents that have these digests, joined."""
     sql = "SELECT digest, compressed FROM blobs WHERE session = ? AND digest IN (SELECT value FROM json_each(?))"
     rows = dict(await database.read(sql, session, msgspec.json.encode(names).decode()))
     if not rows.keys() >= set(names):
         raise StorageError("The earlier contents of a file are not stored with this session.")
     parts = {
-        name: await _read_joined(database, session, row[1:].hex(" ", _DIGEST_BYTES).split())
+        name: await read_blob(database, session, *row[1:].hex(" ", _DIGEST_BYTES).split())
         for name, row in rows.items()
         if row.startswith(_CHUNK_LIST)
     }

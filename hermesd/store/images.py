@@ -45,11 +45,13 @@ async def load(database: Database, session: str, position: int, entry: Entry) ->
 
 
 async def copy(database: Database, source: str, target: str) -> None:
-    await _on_disk(lambda: shutil.copytree(_folder(database, source), _folder(database, target)))
+    with _explained(), contextlib.suppress(FileNotFoundError):  # Most sessions have no image.
+        await to_thread.run_sync(shutil.copytree, _folder(database, source), _folder(database, target))
 
 
 async def delete(database: Database, session: str) -> None:
-    await _on_disk(lambda: shutil.rmtree(_folder(database, session)))
+    with _explained(), contextlib.suppress(FileNotFoundError):
+        await to_thread.run_sync(shutil.rmtree, _folder(database, session))
 
 
 async def _replace_images(
@@ -72,19 +74,13 @@ async def _replace_images(
     return entry
 
 
-async def _on_disk(work: Callable[[], object]) -> None:
-    with _explained(), contextlib.suppress(FileNotFoundError):  # Most sessions have no image.
-        await to_thread.run_sync(work)
-
-
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(
-            f"Cannot use a session's images: {error}. Check the permissions and the free space."
-        ) from error
+        advice = "Check the permissions and the free space."
+        raise StorageError(f"Cannot use a session's images: {error}. {advice}") from error
 
 
 def _folder(database: Database, session: str) -> Path:

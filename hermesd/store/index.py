@@ -4,8 +4,6 @@ A message's key is its project, its session and its number, in that order of bit
 and a message's neighbours have the keys next to its own.
 """
 
-import contextlib
-import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -46,7 +44,7 @@ class Progress(NamedTuple):
 
 class Index:
     def __init__(self, path: Path, spread: Callable[[str], str]) -> None:
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        path.touch(0o600)
         self._spread = spread
         self._db = sqlite3.connect(path, check_same_thread=False)
         try:
@@ -100,7 +98,7 @@ class Index:
             self._db.execute("DELETE FROM sessions WHERE id = ?", (session,))
 
     def scrub(self, *, first: bool) -> bool:
-        """One short step of rewriting the index, which alone drops removed words from the file. True when done."""
+        """Does one short step of rewriting the index, which alone drops removed words from the file. True when done."""
         before = self._db.total_changes
         with self._db:
             self._db.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (-200 if first else 200,))
@@ -109,7 +107,7 @@ class Index:
         return done
 
     def scores(self, expression: str, keys: tuple[int, int], limit: int) -> dict[int, float]:
-        """Those of the matching messages with the highest keys, which within a project are the newest sessions'."""
+        """Scores the matching messages with the highest keys, which within a project are the newest sessions'."""
         sql = """SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?
             ORDER BY rowid DESC LIMIT ?"""
         return dict(self._db.execute(sql, (expression, *keys, limit)))
@@ -148,5 +146,4 @@ class Index:
 
 def discard(path: Path) -> None:
     for suffix in ("", "-wal", "-shm"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{path}{suffix}")
+        Path(f"{path}{suffix}").unlink(missing_ok=True)

@@ -16,7 +16,7 @@ _COLUMNS = "kind, project, summary, edits, source, evidence, session, position, 
 
 
 class Edit(Struct, frozen=True):
-    """For a memory file, one entry before and after; for a skill, the whole file. None means that there is none."""
+    """A change to a memory entry, or to a skill's whole file. None means that there is no such entry or file."""
 
     path: str
     before: str | None
@@ -45,7 +45,7 @@ async def add(database: Database, lesson: Lesson) -> Lesson:
 
 
 async def set_state(database: Database, lesson: int, state: State | None) -> None:
-    """None removes the record."""
+    """Changes a lesson's state. None removes its record."""
     if state:
         await database.write(("UPDATE lessons SET state = ? WHERE id = ?", [(state, lesson)]))
     else:
@@ -59,13 +59,13 @@ async def find(database: Database, lesson: int) -> Lesson:
 
 
 async def of_project(database: Database, project: str, limit: int = -1, since: float = 0) -> list[Lesson]:
-    """With those for every project, newest first."""
+    """The project's lessons and those for every project, newest first."""
     where = "(project = ? OR project IS NULL) AND at >= ? ORDER BY id DESC LIMIT ?"
     return await _select(database, where, project, since, limit)
 
 
 async def projects(database: Database) -> list[str | None]:
-    """Those that have learned anything. None stands for what all share."""
+    """The projects that have learned anything. None stands for what all share."""
     return [project for (project,) in await database.read("SELECT DISTINCT project FROM lessons")]
 
 
@@ -83,7 +83,7 @@ class Record(Struct, frozen=True):
 
 
 def using(path: str, turn: str, ok: bool | None) -> Statement:
-    """One outcome for each turn. None is a use that says nothing either way."""
+    """The statement that records how a skill fared in a turn. None is a use that says nothing either way."""
     return "INSERT OR REPLACE INTO skill_uses VALUES (?, ?, ?, ?)", [(path, turn, time.time(), ok)]
 
 

@@ -4,11 +4,9 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-_BY_SESSION = ("entries", "blobs")
-
 
 def salvage(damaged: Path, successor: Path) -> int:
-    """Returns the number of sessions. A log is copied up to its first unreadable entry."""
+    """Copies the rows, and returns the number of sessions. A log is copied up to its first unreadable entry."""
     with (
         contextlib.closing(sqlite3.connect(f"{damaged.as_uri()}?mode=ro", uri=True)) as old,
         contextlib.closing(sqlite3.connect(successor)) as new,
@@ -30,6 +28,6 @@ def salvage(damaged: Path, successor: Path) -> int:
             copy("blobs", "WHERE session = ?", session)
         listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
         for (table,) in new.execute(listing).fetchall():
-            if table not in ("sessions", *_BY_SESSION):
+            if table not in ("sessions", "entries", "blobs"):
                 copy(table)
     return len(sessions)

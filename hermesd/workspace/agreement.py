@@ -18,7 +18,7 @@ def plain(buffer: str) -> str:
 
 
 def same(buffer: str, text: str, encoding: str = "utf-8") -> bool:
-    """Both are plain. Vim shows a final newline whether or not the file has one."""
+    """Whether a buffer shows this text. Both are `plain`. Vim shows a final newline even if the file has none."""
     if buffer == text or (len(buffer) == len(text) + 1 and not text.endswith("\n") and buffer == text + "\n"):
         return True
     # An editor that guesses another encoding than we do shows other characters, which is no typing.

@@ -29,7 +29,7 @@ _MIN_CONFIDENCE = 0.03  # A lone accent or symbol scores less, and is most likel
 
 
 class Content(Struct, frozen=True, eq=False):
-    """Two are equal if their bytes are, whatever encoding was guessed for each."""
+    """A file's bytes with their text. Two are equal if their bytes are, whatever encoding was guessed."""
 
     data: bytes
     text: str | None  # None for a binary file; otherwise without the mark, and with each line's own ending

@@ -15,7 +15,7 @@ from pathlib import Path
 from hermesd.core.errors import HermesError
 from hermesd.environments.git import Git
 from hermesd.workspace import disk, git
-from hermesd.workspace.scanning import Scan, Status
+from hermesd.workspace.scan import Scan, Status
 
 MAX_COPIED_BYTES = 256 * 1024 * 1024
 # A file that changes again within one tick of its file system's clock may keep its status.
@@ -40,7 +40,7 @@ class Copies:
         return os.fstat(self._file.fileno()).st_mtime_ns
 
     def keep(self, scan: Scan, run_git: Git) -> dict[str, str]:
-        """Returns the blob id of each file that can be restored. The smallest are kept first."""
+        """Keeps the watched files, smallest first, and returns the blob id of each that can be restored."""
         with self._keeping:
             files = {path: status for path, status in scan.watched.items() if status.is_file}
             kept = {path: known[1] for path in files if (known := self._known.get(path)) and known[0] == files[path]}
@@ -58,7 +58,7 @@ class Copies:
             return kept | fresh
 
     def read(self, blobs: Collection[str], run_git: Git) -> dict[str, bytes]:
-        """Those of the blobs that are still to be had."""
+        """Reads those of the blobs that are still to be had."""
         places = {blob: self._places[blob] for blob in blobs}
         found = {x: os.pread(self._file.fileno(), at[1], at[0]) for x, at in places.items() if isinstance(at, tuple)}
         for top in {place for place in places.values() if isinstance(place, Path)}:

@@ -27,7 +27,7 @@ class Splice(NamedTuple):
 
 
 def splices(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
-    """Takes time in proportion to the input, at the price of a longer diff for a huge rewrite."""
+    """Finds the changes between two lists of lines in linear time, so a huge rewrite may get a longer diff."""
     spans: list[list[int]] = []
     for start, stop, first, last in _differences(old, new, 0):
         if spans and spans[-1][1] == start:

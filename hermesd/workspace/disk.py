@@ -14,7 +14,7 @@ _NOT_REPLACEABLE = (errno.EPERM, errno.EBUSY, errno.EINVAL, errno.ENOTSUP)
 
 
 def read(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> tuple[bytes, os.stat_result] | None:
-    """None if there is no such file."""
+    """Reads a regular file's bytes and status. Returns None if there is no such file."""
     try:
         # Opening a FIFO or a device can block or have effects, so look first, and do not wait in case it changes.
         _check_regular(path, path.stat(), limit_bytes)
@@ -46,12 +46,12 @@ def needs_writing_in_place(real: Path, status: os.stat_result | None) -> bool:
 
 
 def write(real: Path, data: bytes | None, mode: int | None = None) -> None:
-    """Whatever the file holds now."""
+    """Replaces a file's bytes, whatever it holds now."""
     write_over(real, data, real.stat() if os.path.exists(real) else None, mode)
 
 
 def write_over(real: Path, data: bytes | None, status: os.stat_result | None, mode: int | None = None) -> None:
-    """No data deletes. `status` is the file's when it was read, and `mode` is for a file that does not exist yet."""
+    """Writes a file unless it has changed since `status`. No data deletes it, and `mode` is for a new file."""
     try:
         if data is None:
             _check_unchanged(real, status)
@@ -81,7 +81,7 @@ def _check_unchanged(real: Path, status: os.stat_result | None) -> None:
 
 
 def temporary_path(real: Path) -> Path:
-    """Predictable, so that one left by a crash can be removed."""
+    """Where a write is prepared. The name is predictable, so that one left by a crash can be removed."""
     return real.with_name(f".hermesd-{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:12]}.tmp")
 
 

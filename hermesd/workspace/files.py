@@ -71,12 +71,10 @@ class View(Struct, frozen=True):
 
 
 class Files:
-    def __init__(
-        self, shared: SharedFiles, editor_id: str, buffers: Buffers | None, roots: Sequence[Path] = ()
-    ) -> None:
+    def __init__(self, shared: SharedFiles, editor_id: str, asked: Buffers | None, roots: Sequence[Path] = ()) -> None:
         self.shared = shared
         self._editor_id = editor_id
-        self._asked = buffers  # an editor that has to be asked for each file
+        self._asked = asked  # an editor that has to be asked for each file
         self._roots = roots
 
     async def open(self, path: Path) -> View:
@@ -124,7 +122,7 @@ class Files:
                 )
 
     async def write(self, view: View, content: Content | None, mode: int | None) -> View:
-        """Returns the file as it then reads back."""
+        """Writes through the editor or to disk, and returns the file as it then reads back."""
         note, intended = partial(self.shared.recorder.note_write, view.real), data_of(content)
         note(data_of(view.saved), intended)
         after = await self._write(view, content, mode)
@@ -146,7 +144,7 @@ class Files:
         return after
 
     def note_changed_on_disk(self, real: Path, before: Content) -> None:
-        """A buffer that still holds the earlier text merely lags, even if we never saw the two agree."""
+        """Notes a command's change, so that a buffer that still has the earlier text counts as lagging, not unsaved."""
         if self._asked and before.text is not None:
             text = to_lf(before.text)
             if real not in self._asked.agreed or hash(text) in self.shared.held.pop((self._editor_id, real), ()):
@@ -163,9 +161,8 @@ class Files:
             editor.agreed[view.real] = agreed
             # An editor that reports its saves leaves nothing to guess.
             if editor is self._asked and content != view.saved:
-                self.shared.held[editor_id, view.real] = frozenset(
-                    {hash(plain(buffer)), *(held if agreed is known else ())}
-                )
+                earlier = held if agreed is known else ()
+                self.shared.held[editor_id, view.real] = frozenset({hash(plain(buffer)), *earlier})
         if editor is self._asked and len(editor.agreed) > _MAX_REMEMBERED_FILES:
             del editor.agreed[next(iter(editor.agreed))]
         if len(self.shared.held) > _MAX_REMEMBERED_FILES:
@@ -220,7 +217,7 @@ async def open_on_disk(path: Path) -> View:
 
 
 def _if_quick(path: Path) -> View | None:
-    """Reading a small UTF-8 file takes less than a hop to a thread does, and no guessing of its encoding."""
+    """Reads a small UTF-8 file at once, which takes less than a hop to a thread. None for any other file."""
     with contextlib.suppress(HermesError, UnicodeError):
         if (found := disk.read(path, _QUICK_BYTES)) and "\0" not in found[0].decode():
             return _view(path, *found)
@@ -245,7 +242,7 @@ def _write_to_disk(view: View, content: Content | None, mode: int | None) -> Vie
 
 
 def _as_in(buffer: str, text: str) -> str:
-    """An editor that shows carriage returns has one kind of line ending throughout, unless it shows the bytes."""
+    """Gives a text CRLF endings if the buffer has them throughout. A mixed buffer shows the file's own bytes."""
     return to_lf(text).replace("\n", "\r\n") if buffer.count("\r\n") == buffer.count("\n") > 0 else text
 
 

@@ -52,16 +52,15 @@ def exact_blobs(git: Git, top: Path, sizes: Mapping[str, int]) -> dict[str, str]
     rows = map(_REGULAR_AND_UNFLAGGED.fullmatch, _names(git(top, "ls-files", "-z", "--stage", "-v", "--", plain)))
     dirty = set(_names(git(top, "diff-files", "-z", "--name-only", "--ignore-submodules")))
     blobs = {path: row[1] for row in rows if row and row[2] not in dirty and (path := f"{top}/{row[2]}") in sizes}
-    found = git(
-        top, "cat-file", "--batch-check=%(objectsize)", input="".join(f"{x}\n" for x in blobs.values()).encode()
-    )
+    asked = "".join(f"{blob}\n" for blob in blobs.values()).encode()
+    found = git(top, "cat-file", "--batch-check=%(objectsize)", input=asked)
     # A file whose line endings git has converted differs from its blob in size.
     pairs = zip(blobs.items(), found.splitlines(), strict=True)
     return {path: blob for (path, blob), size in pairs if size == b"%d" % sizes[path]}
 
 
 def read_blobs(git: Git, top: Path, blobs: Collection[str]) -> dict[str, bytes]:
-    """Those of the blobs that the repository still has."""
+    """Reads those of the blobs that the repository still has."""
     found = {}
     with contextlib.suppress(HermesError):
         output = io.BytesIO(git(top, "cat-file", "--batch", input="".join(f"{x}\n" for x in blobs).encode()))
@@ -82,16 +81,15 @@ def checked_out_since(git: Git, top: Path, reflog_size: int) -> dict[str, tuple[
     with contextlib.suppress(OSError, ValueError, HermesError), _private_file(top, "logs/HEAD").open("rb") as log:
         log.seek(reflog_size)
         if moves := _CHECKOUT.findall(log.read()):
-            rows = _names(
-                git(top, "diff-tree", "-r", "-z", "--no-renames", moves[0][0].decode(), moves[-1][1].decode())
-            )
+            first, last = moves[0][0].decode(), moves[-1][1].decode()
+            rows = _names(git(top, "diff-tree", "-r", "-z", "--no-renames", first, last))
             pairs = zip(map(str.split, rows[::2]), rows[1::2], strict=True)
             return {f"{top}/{name}": (facts[2], facts[3]) for facts, name in pairs}
     return {}
 
 
 def _private_file(top: Path, name: str) -> Path:
-    """In a linked worktree or a submodule, `.git` is a file that says where the folder is."""
+    """A file in the work tree's own git folder. In a linked worktree or a submodule, `.git` only points there."""
     return (pointer(top / ".git") or top / ".git") / name
 
 

@@ -121,5 +121,5 @@ def _pastes_numbers(before: Sequence[str], changes: Sequence[Splice]) -> bool:
 
 
 def _is_numbered(lines: Sequence[str]) -> bool:
-    """A table whose first column counts is no mistake."""
+    """Whether the file is itself a table whose first column may count."""
     return 2 * sum(bool(_NUMBERED.match(line)) for line in lines) >= len(lines) or all("\t" in x.strip() for x in lines)

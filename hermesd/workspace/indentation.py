@@ -21,7 +21,7 @@ def correspondence(old: Sequence[str], found: Sequence[str]) -> dict[str, str] |
 
 
 def reindent(new: Sequence[str], levels: dict[str, str], file: Sequence[str]) -> list[str] | None:
-    """None if a line would need less than no indentation."""
+    """Indents new lines as the file is indented. None if one would need less than no indentation."""
     if all(written == real for written, real in levels.items()):
         return list(new)
     written_widths = sorted({_width(indent) for indent in (*levels, *(indent_of(x) for x in new if x.strip()))})

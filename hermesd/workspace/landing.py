@@ -59,19 +59,18 @@ class Lander(Struct, frozen=True):
     stored: set[str] = set()  # digests that the database is known to hold
 
     async def land(self, proposal: Proposal, entry: Edited) -> list[Landed]:
-        """`entry` says what kind of edit this is; its files are filled in."""
+        """Rechecks and writes every file, and logs the edit as `entry` with its files filled in."""
         async with contextlib.AsyncExitStack() as locks:
             for real in sorted({step.real for step in proposal.steps}):
                 await locks.enter_async_context(self.files.shared.lock(real))
             try:
                 plan = [await self._recheck(step, entry) for step in proposal.steps]
             except HermesError as error:
-                raise (Mismatch if isinstance(error, Mismatch) else HermesError)(
-                    f"Nothing was written: {error}"
-                ) from None
+                kind = Mismatch if isinstance(error, Mismatch) else HermesError
+                raise kind(f"Nothing was written: {error}") from None
             with anyio.CancelScope(shield=True):
-                return await self._write_all(plan, entry)
-        raise AssertionError("A shielded scope is not cancelled")
+                landed = await self._write_all(plan, entry)
+        return landed
 
     async def remember(self, changes: Sequence[Difference], entry: Edited) -> None:
         """Log what a command has changed, so that it can be undone."""

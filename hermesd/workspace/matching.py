@@ -163,7 +163,7 @@ def not_found(view: str, old: str) -> Mismatch:
 
 
 def occurrences(view: str, needle: str) -> Iterator[int]:
-    """Overlapping ones too: they make a match ambiguous."""
+    """Every place where the needle starts, overlapping ones too, since they make a match ambiguous."""
     position = view.find(needle)
     while position >= 0:
         yield position

@@ -49,7 +49,7 @@ def merge(base: str, ours: str, theirs: str) -> str:
 
 class _Merge:
     def __init__(self, base: str, ours: str, theirs: str) -> None:
-        self._sides = self._base, self._ours, self._theirs = split(base), split(ours), split(theirs)
+        self._sides = self._base, _, self._theirs = split(base), split(ours), split(theirs)
         self._in_base, self._in_ours, self._in_theirs = map(Counter, self._sides)
 
     def text(self) -> str:

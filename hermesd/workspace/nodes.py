@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from hermesd.core.entries import FileMode, Folder, Node, NodeEdit, Symlink
-from hermesd.workspace.scanning import status_of
+from hermesd.workspace.scan import status_of
 from hermesd.workspace.snapshots import node_of
 
 

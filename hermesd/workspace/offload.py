@@ -12,5 +12,5 @@ _INLINE_BYTES = 100_000
 
 
 async def offload(size_bytes: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-    """Only for computing: a write goes to a thread, however small."""
+    """Computes inline for a small text, and in a thread for a large one. Never use it for a write."""
     return work(*arguments) if size_bytes <= _INLINE_BYTES else await to_thread.run_sync(work, *arguments)

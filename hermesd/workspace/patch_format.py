@@ -139,7 +139,7 @@ class _Places:
         self.offsets = [0, *accumulate(len(line) + 1 for line in self.index.file)]
 
     def of(self, chunk: Chunk, position: int) -> int:
-        """Look after the previous hunk first, then anywhere. Either way there must be just one place."""
+        """Finds a hunk's first line: after the previous hunk if possible, else anywhere. It must be unique."""
         for start in dict.fromkeys((position, 0)):
             if places := self._from(chunk, start):
                 if len(places) > 1:

@@ -51,7 +51,7 @@ class Change(Struct, frozen=True):
 
 class Proposal:
     def __init__(self, changes: Sequence[Change], remarks: Sequence[str] = ()) -> None:
-        """`remarks` are for the model, once the proposal has landed."""
+        """Takes the changes, and `remarks` that the model is to get once they have landed."""
         self.changes = tuple(change for change in changes if change.base != change.result)
         self.remarks = tuple(remarks)
         self.size_bytes = sum(size_of(step.base, step.result) for step in self.steps)
@@ -145,12 +145,11 @@ def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
             runs.append((start, stop, earlier))
         else:
             runs.append((start, stop, list(added)))
-    joined = [Splice(start, stop, tuple(added)) for start, stop, added in runs]
-    if len(joined) > _MAX_HUNKS_A_FILE:
+    if len(runs) > _MAX_HUNKS_A_FILE:
         yield 1, _shown(base), _shown(result), None
         return
-    for splice in joined:
-        yield splice.start + 1, to_lf("".join(lines[splice.start : splice.stop])), to_lf("".join(splice.lines)), splice
+    for start, stop, run in runs:
+        yield start + 1, to_lf("".join(lines[start:stop])), to_lf("".join(run)), Splice(start, stop, tuple(run))
 
 
 def _shown(content: Content) -> str:

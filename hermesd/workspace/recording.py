@@ -153,7 +153,7 @@ class Recorder:
             self.note_node(path)
 
     def _claims(self, watch: Watch, path: str) -> bool:
-        """Of the commands that could have made a change, it goes to one that names the file, else to the latest."""
+        """Whether a change is this command's. Among rivals it goes to one that names the file, else to the latest."""
         rivals = [other for other in self._running if other.would_see(path, watch)]
         if not rivals:
             return True
@@ -166,6 +166,6 @@ class Recorder:
 
 
 def _outermost(folders: Collection[Path]) -> list[Path]:
-    """A folder in a repository stands for all of it, but a home directory under version control is no project."""
+    """The folders to watch. One in a repository stands for all of it, unless that is the user's home."""
     tops = {top if (top := git.work_tree(x)) and top != Path.home() else x for x in map(Path.resolve, folders)}
     return sorted(top for top in tops if tops.isdisjoint(top.parents))

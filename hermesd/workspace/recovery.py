@@ -20,15 +20,14 @@ logger = logging.getLogger(__name__)
 
 
 async def recover(database: Database) -> None:
-    """Runs before any session is open."""
+    """Settles every unfinished edit in the journal. It must run before any session is open."""
     for journal, session, entry in await edits.unfinished(database):
         try:
             sides = [await edits.read_sides(database, session, file) for file in entry.files]
             outcome = await to_thread.run_sync(_settle, entry, sides)
             position = await sessions.next_position(database, session)
-            await database.write(
-                sessions.appending(session, position, [(time.time(), outcome)]), edits.finishing(journal)
-            )
+            appending = sessions.appending(session, position, [(time.time(), outcome)])
+            await database.write(appending, edits.finishing(journal))
         except (HermesError, OSError) as error:
             logger.warning("An interrupted edit is not settled, and the next start will try again: %s", error)
 

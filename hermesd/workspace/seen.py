@@ -16,7 +16,7 @@ _MAX_KEPT_CHARS = 8_000_000
 
 
 class Seen:
-    """Digests are logged and outlast a restart. Texts allow a merge, and only recent ones are kept."""
+    """Remembers the text last shown of each file. Digests are logged; only recent texts are kept, for merging."""
 
     def __init__(self, digests: Mapping[str, str]) -> None:
         self._digests = digests
@@ -25,7 +25,7 @@ class Seen:
         self._noting = threading.Lock()  # Calls run side by side, large ones in threads.
 
     def note(self, real: Path, text: str) -> dict[str, str]:
-        """Returns what to log with the call."""
+        """Notes that the model has seen this text, and returns what to log with the call."""
         text = to_lf(text)
         name = digest(text.encode())
         with self._noting:
@@ -36,20 +36,17 @@ class Seen:
         return {str(real): name}
 
     def note_page(self, real: Path, text: str, page: range) -> dict[str, str]:
-        """Reading some lines again, counted from 0, shows the model nothing of what has changed elsewhere."""
+        """Notes that the model has read these lines, counted from 0, but not what has changed elsewhere."""
         text, earlier = to_lf(text), self._texts.get(self._digests.get(str(real), ""))
         if earlier is None or earlier == text:
             return self.note(real, text)
         lines, old = split(text), split(earlier)
-        unseen = [
-            c
-            for c in diffing.splices(lines, old)
-            if c.stop < page.start + (c.start < c.stop) or c.start > page.stop - (c.start < c.stop)
-        ]
+        changes = ((c, c.start < c.stop) for c in diffing.splices(lines, old))
+        unseen = [c for c, replaces in changes if c.stop < page.start + replaces or c.start > page.stop - replaces]
         return self.note(real, "".join(diffing.apply(lines, unseen)))
 
     def note_edit(self, change: Change) -> dict[str, str]:
-        """The model knows its own edit, but not whatever else had changed since it read the file."""
+        """Notes that the model knows its own edit, but not whatever else had changed since it read the file."""
         if change.result is None or change.result.text is None:
             return {str(change.real): ""}
         base, result = to_lf(change.base.text or "") if change.base else "", to_lf(change.result.text)

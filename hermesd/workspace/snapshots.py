@@ -15,7 +15,7 @@ from hermesd.core.text import scrub
 from hermesd.environments.git import Git
 from hermesd.workspace import disk, git
 from hermesd.workspace.copies import CLOCK_TICK_NS, Copies
-from hermesd.workspace.scanning import Scan, Status, status_of
+from hermesd.workspace.scan import Scan, Status, status_of
 
 MAX_CHANGED_FILES = 10_000
 MAX_CHANGED_BYTES = 128 * 1024 * 1024
@@ -89,12 +89,10 @@ class Snapshot:
         return old != new or (path in self._blobs and old.ctime_ns > self._taken_ns - CLOCK_TICK_NS)
 
     def _read(self, suspects: dict[str, tuple[Status | None, Status | None]]) -> list[Difference]:
-        """Within the limits, what the command destroyed comes before what it created."""
+        """Reads both sides of each change. Within the limits, what was destroyed comes before what was created."""
         room, affordable = MAX_CHANGED_BYTES, set()
-        changed = sorted(
-            (not old, _size(old) + _size(new), path) for path, (old, new) in suspects.items() if old != new
-        )
-        for _, size, path in changed[:MAX_CHANGED_FILES]:
+        changed = ((not old, _size(old) + _size(new), path) for path, (old, new) in suspects.items() if old != new)
+        for _, size, path in sorted(changed)[:MAX_CHANGED_FILES]:
             if size <= room:
                 room -= size
                 affordable.add(path)
@@ -133,7 +131,7 @@ def _node_edit(path: str, old: Status | None, new: Status | None) -> NodeEdit | 
 
 
 def _status_now(path: str, earlier: Status, scan: Scan) -> Status | None:
-    """For a path that the scan does not list: it is gone, unless it is in a folder that the scan did not read."""
+    """The status of a path that the scan does not list. It is gone, unless its folder was not read."""
     try:
         return status_of(path) if path in scan.unread or _is_below(path, scan.unread) else None
     except OSError:

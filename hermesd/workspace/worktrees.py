@@ -140,7 +140,7 @@ def _accepted_part(change: Change, now: Content | None) -> Content | None:
 
 
 def remove(worktree: Worktree, env: Mapping[str, str]) -> None:
-    """Only for one whose work is all in the origin."""
+    """Deletes a worktree, changes and all. Use it only once its work is all in the origin."""
     _git(Path(worktree.origin), env, "worktree", "remove", "--force", worktree.folder)
     _record(Path(worktree.folder)).unlink(missing_ok=True)
 
@@ -150,7 +150,7 @@ def _record(folder: Path) -> Path:
 
 
 def _tree_of(top: Path, env: Mapping[str, str]) -> str:
-    """All that git does not ignore, staged in a copy of the index."""
+    """Makes a git tree of all that is not ignored, by staging it in a copy of the index."""
     own = top / os.fsdecode(_git(top, env, "rev-parse", "--git-path", "index")).removesuffix("\n")
     with tempfile.TemporaryDirectory(prefix="hermesd-") as scratch:
         copy = os.path.join(scratch, "index")

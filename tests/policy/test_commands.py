@@ -5,8 +5,12 @@ import pytest
 from hermesd.policy import shell
 from hermesd.policy.commands import analyse
 from hermesd.policy.danger import MAX_NESTING, danger, danger_in_python
+from hermesd.policy.path_tracker import MAX_PATHS
 from hermesd.policy.paths import Territory
-from hermesd.policy.reach import MAX_PATHS
+
+
+def offered(analysis):
+    return [forms[0] for forms in analysis.needs]
 
 
 def table(text):
@@ -208,7 +212,7 @@ def test_reads_run_unasked(judge, command):
 def test_all_else_is_not_read_only(judge, command):
     analysis = judge(command)
     assert not analysis.read_only
-    assert analysis.subjects
+    assert analysis.needs
 
 
 @pytest.mark.parametrize(
@@ -320,7 +324,7 @@ def test_a_program_of_the_workspace_is_no_reading_program(project):
     ],
 )
 def test_grants_are_for_exact_parts(judge, command, subjects):
-    assert list(judge(command).subjects) == subjects
+    assert offered(judge(command)) == subjects
 
 
 @pytest.mark.parametrize(
@@ -341,7 +345,7 @@ def test_grants_are_for_exact_parts(judge, command, subjects):
     """),
 )
 def test_parts_that_depend_on_one_another_are_granted_only_together(judge, command):
-    assert judge(command).subjects == (command,)
+    assert offered(judge(command)) == [command]
 
 
 def test_text_of_any_script_survives_parsing():
@@ -350,7 +354,7 @@ def test_text_of_any_script_survives_parsing():
 
 
 def test_a_grant_is_for_one_folder(judge):
-    assert judge("make", "src").subjects == ("make (in src)",)
+    assert offered(judge("make", "src")) == ["make (in src)"]
 
 
 @pytest.mark.parametrize(

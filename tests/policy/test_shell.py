@@ -31,7 +31,7 @@ def test_what_is_understood_is_what_bash_runs(project):
         script = shell.parse(line)
         words = [
             *(word for segment in script.segments for word in segment.words),
-            *(x.target for x in script.redirects),
+            *(x.target for x in script.steps if isinstance(x, shell.Redirect)),
         ]
         if not script.understood or not all(word.literal for word in words):
             continue

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from hermesd.core.errors import HermesError
 from hermesd.environments import git
-from hermesd.policy import git_reading
+from hermesd.policy import readonly_git
 from hermesd.policy.paths import SECRET_FILES, SECRET_PLACES, TEMPLATES, Territory
 from hermesd.policy.readonly import Reading
 
 MAX_GIT_CALLS = 100
 # Runs a program without those of its arguments between the marks that the gate would not have let it read.
 # Descriptor 7 is the command's own error output, so that no redirect hides what was left out.
-_SIEVE = """\
+_FILTER_SCRIPT = """\
 shows=$1 here=$PWD marked= kept= left= count=0; shift
 for word do
   shift; why=
@@ -46,7 +46,7 @@ class Guard:
     """Collects the additions to one script. Every call blocks."""
 
     def __init__(self, territory: Territory, env: Mapping[str, str], *, confined: bool) -> None:
-        """`confined` is false where the command names a path that needs consent, and so may leave the workspace."""
+        """Starts with no additions. `confined` is false where the command names a path that needs consent."""
         self.left_out: set[str] = set()  # the secrets files that the additions skip
         self.switched_off: set[str] = set()  # the repository's settings that would have changed git's output
         self.concern: str | None = None  # why it may still show a secret
@@ -62,7 +62,7 @@ class Guard:
         for at, text in sorted(self._additions, key=lambda addition: addition[0]):
             parts += [source[done:at].decode(), text]
             done = at
-        opening = f"export HERMESD_SIEVE={shlex.quote(self._sieve())}; exec 7>&2; " if self._mark else ""
+        opening = f"export HERMESD_FILTER={shlex.quote(self._filter_script())}; exec 7>&2; " if self._mark else ""
         return "".join([opening, *parts, source[done:].decode()])
 
     def search(self, reading: Reading, folders: Sequence[Path], *, skip: bool) -> None:
@@ -81,9 +81,8 @@ class Guard:
         for name in sorted(names):
             pattern, is_folder = re.sub(r"[^\w.-]", lambda x: "\\" + x[0], name.rstrip("/")), name.endswith("/")
             option = f"--exclude{'-dir' * (is_folder and reading.program != 'diff')}={pattern}"
-            self._add(
-                reading.options_end, f"--iglob=!{pattern}{'/' * is_folder}" if reading.program == "rg" else option
-            )
+            glob = f"--iglob=!{pattern}{'/' * is_folder}"
+            self._add(reading.options_end, glob if reading.program == "rg" else option)
 
     def git(self, reading: Reading, folders: Sequence[Path], *, skip: bool) -> None:
         """Disarms a git command, and has it skip the secrets files that it would print."""
@@ -102,10 +101,10 @@ class Guard:
                 return
             options += more
             self.switched_off |= {key for key in replaced if re.fullmatch(r"(filter|diff)\..*(?<!required)", key)}
-            names, concern = git_reading.secrets_shown(reading.git, nearest, self._env)
+            names, concern = readonly_git.secrets_shown(reading.git, nearest, self._env)
             if names and skip and len(folders) == 1:
                 self.left_out.update(names)
-                self._add(reading.words[-1].end, *git_reading.exclusions(names))
+                self._add(reading.words[-1].end, *readonly_git.exclusions(names))
             elif names or concern:
                 self.concern = concern or f"it would show {names[0]}, which may hold secrets"
         program, verb = reading.words[0], reading.words[reading.git.verb_at + 1]
@@ -114,10 +113,10 @@ class Guard:
         if reading.git.verb == "diff":
             self._additions.insert(0, (verb.end, " --no-ext-diff"))
 
-    def sieve(self, reading: Reading) -> None:
+    def filter_operands(self, reading: Reading) -> None:
         """Has the operands that are only known once it runs checked then."""
         self._mark = self._mark or secrets.token_hex(8)
-        start = shlex.join(["/bin/sh", "-c", 'eval "$HERMESD_SIEVE"', "sh", "1" * reading.shows])
+        start = shlex.join(["/bin/sh", "-c", 'eval "$HERMESD_FILTER"', "sh", "1" * reading.shows])
         self._additions.append((reading.words[0].start, f"{start} "))
         for word in reading.unknown:
             self._additions.append((word.start, f" {self._mark} "))
@@ -127,7 +126,7 @@ class Guard:
     def _add(self, at: int, *words: str) -> None:
         self._additions.append((at, f" {shlex.join(words)}"))
 
-    def _sieve(self) -> str:
+    def _filter_script(self) -> str:
         def below(*folders: Path) -> str:
             return "|".join(f"{shlex.quote(str(folder).rstrip('/'))}/*" for folder in folders) or "''"
 
@@ -144,4 +143,4 @@ class Guard:
             "TEMPLATES": "|".join(f"*{ending}" for ending in TEMPLATES),
             "NAMES": any_case(*SECRET_FILES),
         }
-        return re.sub("|".join(parts), lambda found: parts[found[0]], _SIEVE)
+        return re.sub("|".join(parts), lambda found: parts[found[0]], _FILTER_SCRIPT)

@@ -60,7 +60,7 @@ class Call(Struct, frozen=True):
 
 
 def parse(words: Sequence[str]) -> Call | None:
-    """None unless git only reads with these arguments."""
+    """Parses git's arguments. Returns None unless git only reads with them."""
     at, folders = 0, list[int]()
     while words[at : at + 1] and words[at] in ("-C", "-P", "--no-pager", "--no-optional-locks"):
         folders += [at + 1] * (words[at] == "-C")

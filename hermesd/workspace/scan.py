@@ -42,7 +42,7 @@ class Status(NamedTuple):
 
 
 def status_of(path: str) -> Status | None:
-    """None if there is nothing there, or only a pipe, socket or device. Raises OSError if that cannot be told."""
+    """Reads a path's status. None for nothing, a pipe, a socket or a device. Raises OSError if it cannot tell."""
     try:
         found = os.lstat(path)
         if stat.S_ISREG(mode := found.st_mode):
@@ -58,7 +58,7 @@ class Scan:
     """One listing, by full path. It goes breadth first, so that a limit cuts off only the deepest folders."""
 
     def __init__(self, roots: Iterable[Path], run_git: Git, private: Container[str], named: Container[str]) -> None:
-        """It stays out of the `private` folders. An ignored file whose name is in `named` is watched like any other."""
+        """Lists all but the `private` folders. An ignored file whose name is in `named` is watched like any other."""
         self.watched: dict[str, Status] = {}
         self.ignored: dict[str, Status] = {}
         self.unread: set[str] = set()  # folders whose contents are not listed
@@ -80,7 +80,7 @@ class Scan:
                     self.cut_short |= not is_ignored
 
     def _read(self, folder: str, names: list[str], rules: set[str] | None, is_ignored: bool) -> None:
-        """`rules` holds what the enclosing repository ignores, and is None outside one."""
+        """Lists one folder. `rules` holds what the enclosing repository ignores, and is None outside one."""
         if ".git" in names and not is_ignored and folder != self._home:
             with contextlib.suppress(HermesError):
                 rules = git.ignored(self._git, Path(folder))

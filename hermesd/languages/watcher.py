@@ -1,4 +1,4 @@
-"""What changes on disk under a language server. One that leaves watching to its client would otherwise go stale."""
+"""Watches the disk for a language server that leaves that to its client, and would otherwise go stale."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 ]
 
 
-class Watch(events.FileSystemEventHandler):
+class Watcher(events.FileSystemEventHandler):
     """Collects changes until the next question, so that an idle server does no work."""
 
     def __init__(self, root: Path) -> None:

@@ -14,7 +14,7 @@ MAX_PATHS = 5000
 MAX_FOLDERS = 16
 
 
-class Reach:
+class PathTracker:
     """Follows the steps of one script, in order."""
 
     def __init__(self, cwd: Path, territory: Territory, user_home: str) -> None:
@@ -44,7 +44,7 @@ class Reach:
         targets = self.folders(word.text, self.here)
         # The shell first takes .. off the path as it is written, and only then tries it on the disk.
         moved = [Path(os.path.normpath(path)) for path in targets]
-        moved += [path for path, plain in zip(targets, moved, strict=True) if not _is_same(path, plain)]
+        moved += [path for path in targets if os.path.realpath(path) != os.path.realpath(os.path.normpath(path))]
         surely &= self.after in (";", "&&")
         lands = surely and self.after == ";" and all(os.path.isdir(path) and os.access(path, os.X_OK) for path in moved)
         self._anywhere = list(dict.fromkeys(moved if lands else [*self._anywhere, *moved]))
@@ -95,7 +95,7 @@ class Reach:
         return [text, self._user_home + text[home.end() :]] if home else [text]
 
     def _matches(self, pattern: str, folder: Path) -> list[Path]:
-        """One level at a time, so that no pattern can walk the whole disk."""
+        """Expands a glob one level at a time, so that no pattern can walk the whole disk."""
         found = [folder]
         for part in Path(pattern).parts:
             if not re.search(r"[*?\[]", part):
@@ -109,7 +109,3 @@ class Reach:
             # A file called --output=x becomes an option when a pattern matches it.
             self.certain &= not any(pattern.startswith(part) and path.name.startswith("-") for path in found)
         return found
-
-
-def _is_same(first: Path, second: Path) -> bool:
-    return os.path.realpath(first) == os.path.realpath(second)
