@@ -21,14 +21,14 @@ _LISTING_TIMEOUT_S = 2
 _LISTING_FRESH_S = 10
 
 
-def mentioned_files(text: str) -> list[Path]:
-    """Finds each @path that exists."""
+def mentioned_files(text: str) -> list[str]:
+    """Gives the URI of each @path that exists."""
     found: dict[Path, None] = {}
     for word in re.findall(rf"(?<![^\s(])@({_WORD}+)", text):
         names = (os.path.expanduser(name.replace("\\ ", " ")) for name in (word, word.rstrip(".,;:!?)")))
         if name := next(filter(os.path.exists, names), None):
             found[Path(os.path.abspath(name))] = None
-    return list(found)
+    return [path.as_uri() for path in found]
 
 
 class Completions(Completer):

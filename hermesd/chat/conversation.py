@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import islice, pairwise
-from pathlib import Path
 
 from hermesd.chat.completion import mentioned_files
 from hermesd.chat.text import STOP_NOTES, local_time
@@ -166,7 +165,7 @@ class Conversation:
             self.transcript.note(f"{number:>3}. {local_time(row.updated_at)}  {title}", "none")
         self.transcript.note("/resume NUMBER opens one." if rows else "This folder has no other sessions.")
 
-    def _files(self, text: str) -> list[Path]:
+    def _files(self, text: str) -> list[str]:
         # In a worktree, a link would bring the original file and not the session's copy.
         return [] if self._options.worktree else mentioned_files(text)
 

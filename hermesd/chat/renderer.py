@@ -18,7 +18,8 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from hermesd.chat.text import diff_rows, escaped
+from hermesd.chat.diffs import diff_rows
+from hermesd.chat.text import escaped
 from hermesd.chat.themes import Theme
 
 # With HTML on, rich would drop the `<T>` of `List<T>`.

@@ -128,7 +128,7 @@ class Transcript:
         lines, named = [], None
         for diff in diffs:
             path, old = diff.path, diff.old_text
-            # A call about one whole file names it in its title.
+            # The title is enough only where the call's location is that one file as a whole.
             if path != named and (len(diffs) > 1 or view.locations != (Location(path),)):
                 lines += self._render.text((short_path(named := path), "heading"), indent=2)
             starts = [hunk.old_start for hunk in hunks if hunk.path == path]

@@ -13,7 +13,8 @@ import click
 from msgspec import Struct, structs
 
 from hermesd import __version__
-from hermesd.cli.output import home, json_option, say, say_json
+from hermesd.cli.home import home
+from hermesd.cli.output import json_option, say, say_json
 from hermesd.cli.setup import SMALL_WINDOW
 from hermesd.client.admin import Admin
 from hermesd.core.errors import HermesError

@@ -7,7 +7,8 @@ from typing import Literal
 
 import click
 
-from hermesd.cli.output import home, json_option, say, say_json
+from hermesd.cli.home import home
+from hermesd.cli.output import json_option, say, say_json
 from hermesd.client.admin import Admin
 from hermesd.core.errors import HermesError, NotFound
 from hermesd.knowledge import embeddings, notes

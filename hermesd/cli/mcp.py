@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hermesd.cli.output import home, json_option, say, say_json, warn
+from hermesd.cli.home import home
+from hermesd.cli.output import json_option, say, say_json, warn
 from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.mcp import definitions, project_file

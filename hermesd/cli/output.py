@@ -1,22 +1,16 @@
-"""What all commands share: printing, and the state directory."""
+"""Printing for the commands."""
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 import click
 
-from hermesd.chat.text import diff_rows, escaped
-from hermesd.relay.places import state_directory
+from hermesd.chat.text import escaped
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def home() -> Path:
-    return Path(state_directory())
 
 
 def say(text: str, *, err: bool = False, nl: bool = True, **style: Any) -> None:
@@ -38,6 +32,8 @@ def say_json(value: object) -> None:
 
 
 def say_diff(path: str, old: str | None, new: str) -> None:
+    from hermesd.chat.diffs import diff_rows
+
     say(f"{path}{' (new file)' if old is None else ''}", err=True, bold=True)
     for _, line in diff_rows(old, new):
         say(line, err=True, fg=_DIFF_COLOURS.get(line[:1]))

@@ -11,7 +11,8 @@ import tomlkit
 from msgspec import structs
 
 from hermesd.cli import local_model
-from hermesd.cli.output import home, say
+from hermesd.cli.home import home
+from hermesd.cli.output import say
 from hermesd.core.config import Config, parse_config
 from hermesd.core.errors import HermesError, NoModel
 from hermesd.providers import proof

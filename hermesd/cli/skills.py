@@ -10,7 +10,8 @@ from msgspec import structs
 
 from hermesd.chat.text import short_path
 from hermesd.cli import skill_copies as copies
-from hermesd.cli.output import home, json_option, say, say_diff, say_error, say_json, warn
+from hermesd.cli.home import home
+from hermesd.cli.output import json_option, say, say_diff, say_error, say_json, warn
 from hermesd.cli.skill_copies import Files, Record
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.suspicion import unhidden

@@ -5,7 +5,6 @@ It does without the `acp` package, which takes too long to import for a command.
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, convert
@@ -82,13 +81,13 @@ class Client:
     def delete_session(self, session_id: str) -> None:
         self.call("session/delete", sessionId=session_id)
 
-    def prompt(self, text: str, files: Sequence[Path] = ()) -> Pending[StopReason]:
-        """Starts a turn, or runs a slash command. `files` are absolute paths to attach."""
-        return self._start("session/prompt", itemgetter("stopReason"), prompt=_blocks(text, files))
+    def prompt(self, text: str, uris: Sequence[str] = ()) -> Pending[StopReason]:
+        """Starts a turn, or runs a slash command. `uris` are the file: addresses of what to attach."""
+        return self._start("session/prompt", itemgetter("stopReason"), prompt=_blocks(text, uris))
 
-    def steer(self, text: str, files: Sequence[Path] = ()) -> Pending[bool]:
+    def steer(self, text: str, uris: Sequence[str] = ()) -> Pending[bool]:
         """Adds a message to the running turn. The result is False if there was none."""
-        return self._start("_hermesd/steer", itemgetter("queued"), prompt=_blocks(text, files))
+        return self._start("_hermesd/steer", itemgetter("queued"), prompt=_blocks(text, uris))
 
     def set_option(self, name: str, value: str) -> Pending[object]:
         return self._start("session/set_config_option", self._keep_options, configId=name, value=value)
@@ -143,6 +142,6 @@ class Client:
                 self.on_event(event)
 
 
-def _blocks(text: str, files: Sequence[Path]) -> list[Json]:
-    links = [{"type": "resource_link", "uri": path.as_uri(), "name": path.name} for path in files]
+def _blocks(text: str, uris: Sequence[str]) -> list[Json]:
+    links = [{"type": "resource_link", "uri": uri, "name": uri.rpartition("/")[2]} for uri in uris]
     return [{"type": "text", "text": text}, *links]

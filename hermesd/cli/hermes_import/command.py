@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from hermesd.cli.output import home, say
+from hermesd.cli.home import home
+from hermesd.cli.output import say
 from hermesd.core.errors import HermesError, InvalidInput
 
 _TYPICAL_FILES = ("config.yaml", "state.db", "memories", "skills", "SOUL.md")
