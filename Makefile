@@ -41,7 +41,7 @@ bench: .venv/.dev
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 schema: .venv/.installed
-	$(BIN)/python -c 'import json, hermesd.frontends.acp.extensions as e; print(json.dumps(e.schema(), indent=2))' \
+	$(BIN)/python -c 'import json, hermesd.core.extensions as e; print(json.dumps(e.schema(), indent=2))' \
 		> protocol/extensions.schema.json
 
 lock:

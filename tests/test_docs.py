@@ -6,10 +6,9 @@ from pathlib import Path
 
 from msgspec import inspect
 
-from hermesd.agent.commands import COMMANDS
 from hermesd.cli.main import cli
 from hermesd.core.config import Config, parse_config
-from hermesd.tools.registry import builtin
+from tests.support.installed import COMMANDS, LISTINGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("protocol/*.md"))}
@@ -58,7 +57,7 @@ def test_every_command_and_tool_is_in_the_reference():
     assert [
         name for name in (*cli.list_commands(None), *(f"/{x}" for x in COMMANDS)) if f"`{name}" not in REFERENCE
     ] == []
-    for listing in builtin():
+    for listing in LISTINGS:
         listed = " ".join(re.findall(rf"\b{listing.spec.name}\((.*?)\)", REFERENCE))
         assert set(re.findall(r"\w+", listed)) == set(listing.spec.parameters["properties"]), listing.spec.name
 

@@ -1,1 +1,1 @@
-"""Sessions, the turn loop, review, undo and compaction. Knows no wire protocol."""
+"""Sessions, turns, the loop, and the extension points. It knows no tool, no feature and no wire protocol."""

@@ -11,15 +11,14 @@ from pathlib import Path
 import anyio
 from msgspec import Struct, structs
 
-from hermesd.agent import approval, review
+from hermesd.agent import approval, installed, review, unknown_arguments
+from hermesd.agent.tool import Call, Outcome, Tool
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallEnded, CallView, ToolCall
-from hermesd.core.errors import HermesError, NotFound, StorageError
-from hermesd.core.events import CallAllowed, CallStarted
+from hermesd.core.errors import HermesError, NotFound, Rejected, StorageError
+from hermesd.core.events import CallStarted
 from hermesd.core.text import clip, one_line, scrub
 from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs, touches_secret
-from hermesd.tools import unknown_arguments
-from hermesd.tools.tool import Call, Outcome, Tool
 from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.proposal import Proposal
 
@@ -46,7 +45,7 @@ async def run_calls(
 ) -> list[Step]:
     """With a refusal, that is every call's result and none runs."""
     if any(_is_unknown(turn, request) for request in requests):
-        await turn.unlisted_tools()
+        await installed.wait_for_tools(turn.session)
     steps = [_announce(turn, request, limit_chars, refusal) for request in requests]
     await _run_all(turn, steps)
     return steps
@@ -77,10 +76,10 @@ async def run_own(turn: Turn, tool: Tool, limit_chars: int) -> CallEnded:
 
 def _is_unknown(turn: Turn, request: ToolCall) -> bool:
     """It may be the tool of a server that is still connecting."""
-    if request.name in turn.tools.listings:
+    if request.name in installed.tools(turn.session).listings:
         return False
     try:
-        turn.tools.parse(request, turn.cwd)
+        installed.tools(turn.session).parse(request, turn.cwd)
     except HermesError as error:
         return isinstance(error, NotFound)
     return False
@@ -91,7 +90,7 @@ def _announce(turn: Turn, request: ToolCall, limit_chars: int, refusal: str | No
     try:
         if refusal:
             raise HermesError(refusal)
-        tool, step.ignored = turn.tools.parse(request, turn.cwd)
+        tool, step.ignored = installed.tools(turn.session).parse(request, turn.cwd)
         step.view, step.tool = tool.view(turn.cwd), tool
     except HermesError as error:
         step.outcome = Outcome(str(error), ok=False)
@@ -145,7 +144,7 @@ async def _run(turn: Turn, step: Step) -> None:
     try:
         outcome = step.outcome or await _dispatch(turn, step)
     except HermesError as error:
-        outcome = Outcome(str(error), ok=False)
+        outcome = Outcome(str(error), ok=False, rejected=isinstance(error, Rejected))
     except Exception as error:
         logger.exception("The tool %s failed", step.request.name)
         outcome = Outcome(f"The tool failed unexpectedly: {type(error).__name__}: {error}", ok=False)
@@ -154,17 +153,24 @@ async def _run(turn: Turn, step: Step) -> None:
 
 async def _dispatch(turn: Turn, step: Step) -> Outcome:
     assert step.tool
-    call, remark = step.call, ""
-    effect = call.effect = await step.tool.effect(turn)
+    call, tool, remark, features = step.call, step.tool, "", installed.features(turn.session)
+    effect = call.effect = await tool.effect(turn)
+    for feature in features:
+        await feature.before_call(call, tool)
     if isinstance(effect, Edits):
-        result = await _propose(turn, step.tool, call, effect)
+        result = await _propose(turn, tool, call, effect)
     else:
         remark = await approval.authorise(turn, call.id, step.view, effect)
-        turn.publish(CallAllowed(call.id))
-        result = await step.tool.run(call)
+        result = await tool.run(call)
     if isinstance(result, Proposal):
-        return await review.review(turn, call, step.view, result)
-    return structs.replace(result, text=result.text + remark) if remark else result
+        for feature in features:
+            await feature.on_proposal(call, result)
+        result = await review.review(turn, call, step.view, result)
+    elif remark:
+        result = structs.replace(result, text=result.text + remark)
+    for feature in features:
+        result = await feature.after_call(call, tool, result)
+    return result
 
 
 async def _propose(turn: Turn, tool: Tool, call: Call, effect: Edits) -> Outcome | Proposal:
@@ -182,7 +188,8 @@ async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
     text = clip(scrub(outcome.text), step.call.limit_chars + 1000)
     if step.ignored:
         text += f"\n{unknown_arguments.remark(step.ignored)}"
-    fields = structs.asdict(structs.replace(outcome, text=text))
+    step.outcome, fields = outcome, structs.asdict(structs.replace(outcome, text=text))
+    del fields["rejected"], fields["data"]
     secret = touches_secret(step.call.effect)
     step.ended = CallEnded(call_id=step.call.id, view=step.view, ignored=step.ignored, secret=secret, **fields)
     try:

@@ -6,13 +6,13 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
+from hermesd.agent.language_servers import servers_for, unsaved_beside
+from hermesd.agent.tool import shown
 from hermesd.agent.turn import Turn
 from hermesd.languages import problems, syntax
 from hermesd.languages.detection import ServerSpec
 from hermesd.languages.problems import Problem, Report
 from hermesd.policy.paths import leads_to_secret
-from hermesd.tools.code import unsaved_beside
-from hermesd.tools.tool import shown
 from hermesd.workspace.proposal import Proposal
 
 _Texts = dict[Path, tuple[str | None, str]]  # each file before and after
@@ -25,7 +25,7 @@ async def check(turn: Turn, proposal: Proposal) -> list[str]:
     specs: dict[Path, list[ServerSpec]] = {}
     for change in proposal.changes:
         if change.result and change.result.text is not None:
-            specs[change.path] = await turn.servers_for(change.path)
+            specs[change.path] = await servers_for(turn, change.path)
             if specs[change.path] or syntax.can_check(change.path):
                 texts[change.path] = change.texts
     reports = await _reports(turn, texts, specs)
@@ -34,7 +34,7 @@ async def check(turn: Turn, proposal: Proposal) -> list[str]:
 
 async def problems_at(turn: Turn, path: Path, text: str, lines: range) -> list[Problem]:
     """The problems that a file has on these lines, counted from 1."""
-    reports = await _reports(turn, {path: (None, text)}, {path: await turn.servers_for(path)}, _COLD_START_S)
+    reports = await _reports(turn, {path: (None, text)}, {path: await servers_for(turn, path)}, _COLD_START_S)
     return [problem for report in reports[path] for problem in report.added if problem.line in lines]
 
 
@@ -50,7 +50,9 @@ async def _reports(
     async def ask(spec: ServerSpec, root: Path) -> None:
         proposed = groups[spec, root]
         unsaved, wait_s = await unsaved_beside(turn, proposed), max(spec.wait_s, least_wait_s)
-        for path, report in (await turn.languages.check(spec, root, turn.env, proposed, unsaved, wait_s)).items():
+        for path, report in (
+            await turn.session.services.languages.check(spec, root, turn.env, proposed, unsaved, wait_s)
+        ).items():
             reports[path].append(report)
 
     if groups:

@@ -1,12 +1,10 @@
 """Makes a conversation fit: first by cutting old tool output, then by summarising its middle."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct, structs
 
-from hermesd.agent import skills_in_use
-from hermesd.agent.context import Meter, Placed, is_note, note, placed
+from hermesd.agent.context import Meter, Note, Placed, note, placed, summary_of
 from hermesd.agent.history import History
 from hermesd.core.entries import Answered, CallEnded, Compacted, Message, Prompted, Text
 from hermesd.core.text import clip, one_line
@@ -19,11 +17,10 @@ _HEAD_SHARE = 0.05
 _STEERING_SHARE = 0.15
 _ROOM_FOR_SUMMARY = 0.15
 _SUMMARY_SHARE = 0.2
-_SKILLS_SHARE = 0.15
+_CARRIED_SHARE = 0.15
 _MAX_SUMMARY_TOKENS = 12_000
 _MIN_SUMMARY_TOKENS = 100
-_PLAN_HEADING = "\n\nOpen items of the task list:\n"
-_SAID, _DONE, _REMARK = _OUTLINE = "[The user said]", "[Latest calls]", "[Your last remark]"
+_SAID, _DONE, _REMARK = "[The user said]", "[Latest calls]", "[Your last remark]"
 
 
 class Job(Struct, frozen=True):
@@ -32,14 +29,13 @@ class Job(Struct, frozen=True):
     window: int
     # From the last summary, the messages to add to it and a limit in tokens. None means that it failed.
     summarise: Callable[[str, Sequence[Message], int], Awaitable[str | None]]
+    # From a plan and a test of whether a text fits, what has to outlast the messages that the plan removes.
+    carry: Callable[[Compacted, Callable[[str], bool]], str]
     requested: bool = False  # by the user, who wants a summary even where trimming would do
 
 
-# Returns the entry to append, or None if nothing can be gained.
-Compactor = Callable[[Job], Awaitable[Compacted | None]]
-
-
-async def trim_then_summarise(job: Job) -> Compacted | None:
+async def compact(job: Job) -> Compacted | None:
+    """Returns the entry to append, or None if nothing can be gained."""
     history, current = job.history, job.history.compaction
     messages = placed(history, current)
     before = job.meter.request(message for _, message in messages)
@@ -51,7 +47,7 @@ async def trim_then_summarise(job: Job) -> Compacted | None:
         return None  # Nothing would make this fit, and the next prompt or model may have room for the history.
     budget = _TAIL_SHARE * min(room, before - fixed if job.requested else room)
     tail = _tail_start(job, messages, budget, free - (0.1 + _ROOM_FOR_SUMMARY) * room)
-    plan = _with_skills(job, structs.replace(current, trim_before=max(tail, current.trim_before)), room)
+    plan = _with_carried(job, structs.replace(current, trim_before=max(tail, current.trim_before)), room)
     if job.requested or _size(job, plan) > _GOAL * job.window:
         head = [(n, prompt) for n, prompt in history.prompts()[:1] if job.meter.of([prompt]) <= _HEAD_SHARE * free]
         pinned = tuple(sorted({position for position, _ in (*head, *request) if position < tail}))
@@ -60,7 +56,8 @@ async def trim_then_summarise(job: Job) -> Compacted | None:
         worthwhile = job.meter.of(middle) > 0.05 * job.window or _size(job, plan) > 0.9 * job.window
         if middle and (job.requested or worthwhile):
             summary = await _summary(job, middle, min(_ROOM_FOR_SUMMARY * room, free / 2))
-            plan = _with_skills(job, Compacted(summary, tail, plan.trim_before, pinned), room)
+            plan = structs.replace(summary, keep_from=tail, trim_before=plan.trim_before, pinned=pinned)
+            plan = _with_carried(job, plan, room)
     return plan if plan != current and _size(job, plan) < before else None
 
 
@@ -76,11 +73,11 @@ def _request(job: Job, room: int) -> list[tuple[int, Prompted]]:
     return kept
 
 
-def _with_skills(job: Job, plan: Compacted, room: int) -> Compacted:
-    """The plan, with the skills in use. Their texts take no room that would bring on the next compaction at once."""
+def _with_carried(job: Job, plan: Compacted, room: int) -> Compacted:
+    """The plan, with what features carry over. That takes no room that would bring on the next compaction at once."""
     spare = THRESHOLD * job.window - _size(job, structs.replace(plan, carried=""))
-    budget = min(_SKILLS_SHARE * room, spare)
-    carried = skills_in_use.carried(job.history, plan, lambda text: job.meter.of([note(text)]) <= budget)
+    budget = min(_CARRIED_SHARE * room, spare)
+    carried = job.carry(plan, lambda text: job.meter.of([note(text)]) <= budget)
     return structs.replace(plan, carried=carried)
 
 
@@ -103,34 +100,33 @@ def _tail_start(job: Job, messages: list[Placed], budget: float, last_budget: fl
     return start
 
 
-async def _summary(job: Job, middle: Sequence[Message], room: float) -> str:
+async def _summary(job: Job, middle: Sequence[Message], room: float) -> Compacted:
     def tokens(text: str) -> int:
         return job.meter.of([Prompted((Text(text),))]) if text else 0
 
-    earlier = job.history.compaction.summary.partition(_PLAN_HEADING)[0].strip()
+    current = job.history.compaction
+    earlier = summary_of(current)
     # An update never has to be shorter than the summary that it builds on.
     wanted = max(_SUMMARY_SHARE * (job.meter.of(middle) + tokens(earlier)), tokens(earlier))
     limit = int(max(min(wanted, _MAX_SUMMARY_TOKENS, room), _MIN_SUMMARY_TOKENS))
-    summary = await job.summarise(earlier, middle, limit) or _outline(earlier, middle, 3 * limit)
-    if (size := tokens(summary)) > limit:
-        summary = clip(summary, max(len(summary) * limit // size - 100, 100))
-    if open_todos := [todo for todo in job.history.todos if todo.status in ("pending", "in_progress")]:
-        summary += _PLAN_HEADING + clip("\n".join(map(str, open_todos)), min(max(int(room), 200), 2000))
-    return summary
+    written = await job.summarise(earlier, middle, limit)
+    result = Compacted(written) if written else _outline(current, middle, 3 * limit)
+    if (size := tokens(text := summary_of(result))) > limit:
+        limit_chars = max(len(text) * limit // size - 100, 100)
+        result = Compacted(clip(written, limit_chars)) if written else _outline(current, middle, limit_chars)
+    todos = "\n".join(str(todo) for todo in job.history.todos if todo.status in ("pending", "in_progress"))
+    return structs.replace(result, open_todos=clip(todos, min(max(int(room), 200), 2000)))
 
 
-def _outline(earlier: str, middle: Sequence[Message], limit_chars: int) -> str:
+def _outline(earlier: Compacted, middle: Sequence[Message], limit_chars: int) -> Compacted:
     """A summary that needs no model. What the user said gets the most room, since it cannot be looked up again."""
-    notes, *rest = re.split(f"(?m)^({'|'.join(map(re.escape, _OUTLINE))})$", earlier)
-    rows: dict[str, list[str]] = {title: [] for title in _OUTLINE}
-    for title, body in zip(rest[::2], rest[1::2], strict=True):
-        rows[title] += body.strip().splitlines()
-    rows[_SAID] += [f"- {one_line(m.text, 400)}" for m in middle if isinstance(m, Prompted) and not is_note(m)]
-    rows[_DONE] += [f"- {m.view.title}{'' if m.ok else ' (failed)'}" for m in middle if isinstance(m, CallEnded)]
-    rows[_REMARK] += [one_line(m.text, 600) for m in middle if isinstance(m, Answered) and m.text.strip()]
-    sections = [clip(notes.strip(), limit_chars // 2)]
-    for title, lines, share in ((_SAID, rows[_SAID], 0.7), (_REMARK, rows[_REMARK][-1:], 0.4), (_DONE, rows[_DONE], 1)):
-        left = int(share * (limit_chars - sum(map(len, sections)))) - 60
+    said, remarks, done = (list(earlier.outline.get(heading, ())) for heading in (_SAID, _REMARK, _DONE))
+    said += [f"- {one_line(m.text, 400)}" for m in middle if isinstance(m, Prompted) and not isinstance(m, Note)]
+    remarks += [one_line(m.text, 600) for m in middle if isinstance(m, Answered) and m.text.strip()]
+    done += [f"- {m.view.title}{'' if m.ok else ' (failed)'}" for m in middle if isinstance(m, CallEnded)]
+    result = Compacted(clip(earlier.summary, limit_chars // 2))
+    for heading, lines, share in ((_SAID, said, 0.7), (_REMARK, remarks[-1:], 0.4), (_DONE, done, 1)):
+        left = int(share * (limit_chars - len(summary_of(result)))) - 60
         if lines and left > 0:
-            sections.append(f"{title}\n" + clip("\n".join(dict.fromkeys(lines)), left))
-    return "\n\n".join(filter(None, sections)) or "Nothing of note."
+            result.outline[heading] = tuple(clip("\n".join(dict.fromkeys(lines)), left).splitlines())
+    return result if summary_of(result) else Compacted("Nothing of note.")

@@ -25,19 +25,26 @@ UNKNOWN_OUTCOME = (
 Placed = tuple[int, Message]  # with its position in the log
 
 
-def note(text: str) -> Prompted:
-    return Prompted((Text(f'<note from="hermesd">\n{text}\n</note>'),))
+class Note(Prompted, frozen=True):
+    """A message from hermesd. Providers have no role for it, so it is sent as the user's."""
 
 
-def is_note(message: Prompted) -> bool:
-    return message.text.startswith('<note from="hermesd">')
+def note(text: str) -> Note:
+    return Note((Text(f'<note from="hermesd">\n{text}\n</note>'),))
+
+
+def summary_of(compaction: Compacted) -> str:
+    """The summary and the outline, as one text."""
+    sections = ["\n".join([heading, *lines]) for heading, lines in compaction.outline.items()]
+    return "\n\n".join(filter(None, [compaction.summary, *sections]))
 
 
 def placed(history: History, compaction: Compacted) -> list[Placed]:
     """Every call is followed by its result, in the order of the calls, whatever order they finished in."""
     result: list[Placed] = [(n, entry) for n in compaction.pinned if isinstance(entry := history.entries[n], Prompted)]
-    if compaction.summary:
-        result.append((-1, note(f"{_PREFACE}\n\n{compaction.summary}")))
+    if summary := summary_of(compaction):
+        todos = compaction.open_todos and f"\n\nOpen items of the task list:\n{compaction.open_todos}"
+        result.append((-1, note(f"{_PREFACE}\n\n{summary}{todos}")))
     if compaction.carried:
         result.append((-1, note(compaction.carried)))
     rewritten_before = history.compacted_at if compaction is history.compaction else len(history.entries)

@@ -1,13 +1,13 @@
-"""The turn loop: think, run the calls, and again, until the model has no more calls or a limit is reached."""
+"""The turn loop: call the model and run its tool calls, until it has no more or a limit is reached."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hermesd.agent import opening, prompt, reminding
+from hermesd.agent import folder_instructions, installed, system_prompt, turn_start
 from hermesd.agent.calls import Step, only_reads, run_calls
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import Noted, Part
+from hermesd.core.entries import Answered, Noted, Part, Spent
 from hermesd.core.events import StopReason
 from hermesd.policy.gate import Edits, Reads, Runs
 
@@ -25,11 +25,11 @@ _REPEATING = "The same call has failed in the same way twice. Do something else,
 
 
 async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS) -> StopReason:
-    thinker, repeats = await opening.open_turn(turn, parts), _Repeats()
+    model, repeats = await turn_start.open_turn(turn, parts), _Repeats()
     was_silent = False
     for _ in range(max_steps):
-        await opening.take_steering(turn)
-        completion = await thinker.think()
+        await turn_start.take_steering(turn)
+        completion = await model.call()
         answer = completion.answer
         silent = not (answer.calls or answer.text.strip())
         ask_again, was_silent = silent and not was_silent and completion.finish == "stop", silent
@@ -39,13 +39,12 @@ async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS
         if not answer.calls:
             if silent:
                 await turn.notify(f"{answer.model} {_SILENCES[completion.finish]}.")
-            if turn.session.steering:
+            if await _goes_on(turn):
                 continue
-            turn.session.steering = None  # Whatever comes now is the next prompt.
             return _REASONS[completion.finish]
         refusal = None if completion.finish == "stop" else _CUT_OFF
-        steps = await run_calls(turn, answer.calls, thinker.result_limit_chars(len(answer.calls)), refusal)
-        await reminding.of_folders(turn, _touched(steps))
+        steps = await run_calls(turn, answer.calls, model.result_limit_chars(len(answer.calls)), refusal)
+        await folder_instructions.add(turn, _touched(steps))
         worst = repeats.count(steps)
         if worst >= MAX_REPEATS:
             await turn.notify(f"Stopped: the model repeated the same failing call {worst} times.")
@@ -54,10 +53,21 @@ async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS
             await turn.commit(Noted(_REPEATING))
         if await _is_over_budget(turn.top):
             return "max_turn_requests"
-    await turn.commit(Noted(prompt.STEP_LIMIT))
-    if not (await thinker.think(closing=True)).answer.text.strip():
+    await turn.commit(Noted(system_prompt.STEP_LIMIT))
+    if not (await model.call(closing=True)).answer.text.strip():
         await turn.notify(f"Stopped: this turn has used all of its {max_steps} steps. Prompt again to go on.")
     return "max_turn_requests"
+
+
+async def _goes_on(turn: Turn) -> bool:
+    """Whether the model, which has finished, gets more to do: from the user, or from a feature."""
+    turns = turn.session.turns
+    for feature in installed.features(turn.session):
+        if not turns.steering and (note := await feature.before_stop(turn)):
+            await turn.commit(Noted(note))
+            return True
+    turns.steering = turns.steering or None  # If there is none, whatever comes now is the next prompt.
+    return bool(turns.steering)
 
 
 class _Repeats:
@@ -79,15 +89,15 @@ class _Repeats:
 
 async def _is_over_budget(turn: Turn) -> bool:
     """`turn` is the user's own, whose log also counts what its subagents spend."""
-    history, limit = turn.history, turn.config.model.turn_cost_limit_usd
-    if limit is None:
+    if (limit := turn.config.model.turn_cost_limit_usd) is None:
         return False
-    before_usd, unpriced = turn.spent_before
-    if history.unpriced_calls > unpriced:
+    entries = turn.history.entries[turn.began_at :]
+    costs = [entry.usage.cost_usd for entry in entries if isinstance(entry, Answered | Spent) and entry.usage]
+    if None in costs:
         await turn.notify(
             "The spending cap cannot count a model whose price is unknown. Set its `price` in config.toml."
         )
-    spent = (history.spent.cost_usd or 0) - before_usd
+    spent = sum(filter(None, costs))
     if spent >= limit:
         await turn.notify(
             f"Stopped: this turn has cost ${spent:.2f}, and its cap is ${limit:.2f}. Prompt again to go on."

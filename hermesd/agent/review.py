@@ -8,6 +8,8 @@ from msgspec import Struct, structs
 
 from hermesd.agent import approval, checks
 from hermesd.agent.approval import ALLOW, REJECT
+from hermesd.agent.language_servers import tell_servers
+from hermesd.agent.tool import Call, Outcome, shown
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError
@@ -16,7 +18,6 @@ from hermesd.core.frontend import Hunk, Option, Permission
 from hermesd.core.text import clip, count, fenced, one_line
 from hermesd.policy.gate import Edits, Verdict
 from hermesd.policy.paths import leads_to_secret
-from hermesd.tools.tool import Call, Outcome, shown
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.landing import Landed
 from hermesd.workspace.lines import split
@@ -55,7 +56,7 @@ async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> 
     lines = _verdicts(turn, hunks, decision) if len(taken) < len(hunks) or decision.reasons else []
     if not taken:
         text = "\n".join(["The user rejected this edit. Nothing was written.", *lines, *notes])
-        return Outcome(text + approval.remark(decision.feedback), ok=False)
+        return Outcome(text + approval.remark(decision.feedback), ok=False, rejected=True)
     if len(taken) < len(hunks):
         proposal = await offload(proposal.size_bytes, proposal.only, decision.accepted)
         notes = await checks.check(turn, proposal)
@@ -68,7 +69,7 @@ async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> 
             raise HermesError("Nothing was written: a file was changed in the same place meanwhile.") from None
         raise
     with anyio.CancelScope(shield=True):
-        turn.tell_servers([item.change for item in landed])
+        tell_servers(turn, [item.change for item in landed])
         size = proposal.size_bytes + sum(size_of(item.after.content) for item in landed) // 2
         outcome = await offload(size, _outcome, turn, landed, [*proposal.remarks, *lines, *notes], decision.feedback)
         call.interrupted = outcome
@@ -162,7 +163,7 @@ def _outcome(turn: Turn, landed: list[Landed], remarks: list[str], feedback: str
                 f"This edit is in the editor's buffer and not saved: {name} on disk is behind, so tests and commands "
                 "will not see it until the user saves."
             )
-        seen |= turn.seen.note_edit(item.approved)
+        seen |= turn.session.seen.note_edit(item.approved)
     text = "\n".join([*lines, *remarks]) + approval.remark(feedback)
     return Outcome(text, diffs=logged_diffs([item.change for item in landed]), seen=seen)
 

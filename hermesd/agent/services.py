@@ -1,70 +1,45 @@
 """What every session in a daemon shares."""
 
-import asyncio
-import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from hermesd.agent.compaction import Compactor, trim_then_summarise
-from hermesd.agent.learning import Learner
-from hermesd.core.errors import HermesError
+from hermesd.core.config import Config
+from hermesd.core.entries import Entry
+from hermesd.core.tasks import Tasks
 from hermesd.knowledge.library import Library
 from hermesd.languages.pool import Pool
 from hermesd.providers.router import Router
-from hermesd.store.database import Database
-from hermesd.tools.mcp.servers import Hub
+from hermesd.store.database import Database, Statement
 from hermesd.workspace.files import SharedFiles
 
-logger = logging.getLogger(__name__)
-
-
-class Background:
-    """Owns tasks that nobody waits for."""
-
-    def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
-
-    def __len__(self) -> int:
-        return len(self._tasks)
-
-    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._ended)
-        return task
-
-    async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _ended(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            logger.warning(
-                "A background job failed: %s", error, exc_info=None if isinstance(error, HermesError) else error
-            )
+T = TypeVar("T")
 
 
 class Services:
     def __init__(self, home: Path, database: Database, child_env: dict[str, str]) -> None:
-        """`child_env` is what marks a process as this daemon's."""
         self.home = home
         self.database = database
-        self.child_env = child_env
+        self.child_env = child_env  # marks a process as this daemon's
         self.files = SharedFiles(home)
         self.languages = Pool()
         self.router = Router(home, child_env)
-        self.mcp = Hub(home, database, child_env)
         self.library = Library(home, database)
-        self.learner = Learner()
-        self.compactor: Compactor = trim_then_summarise
-        self.background = Background()
+        self.tasks = Tasks()
+        # Given a session's id and config and a new entry, each returns statements for the same transaction.
+        self.on_commit: list[Callable[[str, Config, Entry], Iterable[Statement]]] = []
+        self._state: dict[object, Any] = {}
+
+    def state(self, kind: Callable[["Services"], T]) -> T:
+        """Returns the daemon's one object of this class, which is made at first use."""
+        if kind not in self._state:
+            self._state[kind] = kind(self)
+        found: T = self._state[kind]
+        return found
 
     async def close(self) -> None:
-        await self.background.stop()
         await self.languages.stop_idle(0)
-        await self.mcp.close()
+        await self.files.close()
         await self.library.indexer.close()
         await self.router.close()
+        await self.database.close()

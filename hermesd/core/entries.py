@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from hermesd.core.config import Effort, Mode
 
+GrantKind = Literal[
+    "edits", "command", "language-server", "no-language-server", "tool", "host", "mcp-server", "no-mcp-server"
+]
 CallKind = Literal["read", "edit", "search", "execute", "think", "fetch", "other"]
 
 
@@ -161,6 +164,7 @@ class CallEnded(Record, frozen=True, tag="call_ended"):
     skill: str | None = None  # the skill that the text holds
     ignored: tuple[str, ...] = ()  # the arguments that the tool did not know
     secret: bool = False  # its text may come from a secrets file
+    output_chars: int = 0  # how much of the text is a command's own output; our remarks follow it
 
 
 class Noted(Record, frozen=True, tag="noted"):
@@ -173,6 +177,7 @@ class Noted(Record, frozen=True, tag="noted"):
     from_plugins: tuple[str, ...] = ()  # the plugins' memories that it brings
     skills: tuple[str, ...] = ()  # the names of the skills that it announces
     instructions: dict[str, str] = {}  # digest to path, for the instruction files that it holds
+    topic: str | None = None  # lets a feature find its own notes again
 
 
 class Noticed(Record, frozen=True, tag="noticed"):
@@ -202,6 +207,21 @@ class Configured(Record, frozen=True, tag="configured"):
     tools: dict[str, bool] = {}  # tools and toolsets switched on or off
 
 
+class Spec(Record, frozen=True, tag="spec"):
+    """What a session is made from, and the first entry of its log. A later one changes the folder, or whom it serves.
+
+    A log of 0.1.0 has none, and serves the owner.
+    """
+
+    cwd: str
+    directories: tuple[str, ...] = ()  # further folders of the workspace
+    serves: Literal["owner", "agent", "schedule"] = "owner"
+    grants: tuple[tuple[GrantKind, str], ...] | None = None  # with subjects, in place of the project's grants
+    withheld: tuple[str, ...] = ()  # tools that cannot be switched on
+    settings: Configured = Configured()
+    worktree: str | None = None
+
+
 class Edited(Record, frozen=True, tag="edited"):
     files: tuple[FileEdit, ...]
     action: Literal["edit", "undo", "redo", "rewind", "skip"] = "edit"  # skip: /undo found nothing of a turn to undo
@@ -226,6 +246,8 @@ class Compacted(Record, frozen=True, tag="compacted"):
     trim_before: int = 0
     pinned: tuple[int, ...] = ()  # earlier prompts that stay word for word
     carried: str = ""  # a note with what must outlast the messages that held it, such as the skills in use
+    outline: dict[str, tuple[str, ...]] = {}  # lines by heading, for messages that no model could summarise
+    open_todos: str = ""
 
 
 class Described(Record, frozen=True, tag="described"):
@@ -275,6 +297,7 @@ class Unreadable(Record, frozen=True, tag="unreadable"):
 Message = Prompted | Answered | CallEnded
 Entry = (
     Message
+    | Spec
     | Began
     | Noted
     | Noticed

@@ -27,6 +27,10 @@ class TurnFailed(HermesError):
     """A slash command failed in a way that a script must not overlook, so the prompt itself fails."""
 
 
+class Rejected(HermesError):
+    """The user said no."""
+
+
 class Disconnected(HermesError):
     """The editor went away before it answered."""
 

@@ -6,7 +6,7 @@ The daemon cancels in one way only: through anyio's cancel scopes. No task is ev
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Generator
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -22,11 +22,14 @@ class Task(Generic[T]):
     """A coroutine that runs in a cancel scope of its own. Cancelling somebody who waits for it leaves it running."""
 
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
-        self.scope = anyio.CancelScope()
+        self.cancelled = False
+        self._scope: anyio.CancelScope | None = None  # A scope cannot be made in a plain callback of the loop.
         self.future = asyncio.create_task(self._run(work))
 
     async def _run(self, work: Coroutine[Any, Any, T]) -> T | None:
-        with self.scope:
+        with anyio.CancelScope() as self._scope:
+            if self.cancelled:
+                self._scope.cancel()
             return await work
         return None
 
@@ -35,7 +38,9 @@ class Task(Generic[T]):
         return self.future.done()
 
     def cancel(self) -> None:
-        self.scope.cancel()
+        self.cancelled = True
+        if self._scope:
+            self._scope.cancel()
 
     async def wait(self) -> None:
         """Waits until it has ended, in whatever way."""
@@ -46,6 +51,9 @@ class Task(Generic[T]):
         """Waits, and returns or raises what the work did. None means that it was cancelled."""
         await self.wait()
         return self.future.result()
+
+    def __await__(self) -> Generator[Any, None, T | None]:
+        return self.result().__await__()
 
 
 class Tasks:

@@ -20,22 +20,17 @@ from anyio import to_thread
 
 import hermesd.frontends.acp.server  # noqa: F401  Loaded at once, since nearly every connection needs it.
 from hermesd import __version__
-from hermesd.agent.directory import Directory
-from hermesd.agent.services import Background, Services
 from hermesd.core.config import Config
-from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Peer
+from hermesd.core.tasks import Tasks
 from hermesd.daemon import claim, logs
-from hermesd.daemon.scheduler import Scheduler
 from hermesd.daemon.trimming import Trimmer
-from hermesd.daemon.upkeep import Upkeep
 from hermesd.environments.orphans import MARKER, kill_marked
 from hermesd.relay import places
 from hermesd.relay.handshake import MAX_MESSAGE_BYTES
+from hermesd.runtime.facade import Runtime
 from hermesd.settings import load_config
-from hermesd.store import sessions
-from hermesd.store.database import Database
-from hermesd.workspace import landing
 
 logger = logging.getLogger(__name__)
 
@@ -68,12 +63,10 @@ class _Daemon:
         self._home = home
         self._lock = lock
         self._log = log
-        self._directory: Directory | None = None
-        self._scheduler: Scheduler | None = None
-        self._upkeep: Upkeep | None = None
+        self._runtime: Runtime | None = None
         self._trimmer = Trimmer()
         self._refusal = ""
-        self._connections = Background()
+        self._connections = Tasks()
         self._clients = 0
         self._busy_at = self._started_at = time.monotonic()
         self._stopping = asyncio.Event()
@@ -83,22 +76,21 @@ class _Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         logger.info("hermesd %s started, pid %d", __version__, os.getpid())
         try:
-            self._directory = await self._open()
-            self._scheduler, self._upkeep = Scheduler(self._directory), Upkeep(self._directory)
+            self._runtime = await self._open()
         except HermesError as error:
             logger.error("%s", error)
             self._refusal = str(error)
         server = await self._accept_on(listener)
         while not self._stopping.is_set():
-            with anyio.move_on_after(_HOUSEKEEPING_S if self._directory else 0.5):
+            with anyio.move_on_after(_HOUSEKEEPING_S if self._runtime else 0.5):
                 await self._stopping.wait()
-            if self._directory is None or not claim.still_holds(self._home, self._lock):
+            if self._runtime is None or not claim.still_holds(self._home, self._lock):
                 break
             if not os.path.exists(places.socket_path(self._home)):
                 server.close()
                 server = await self._accept_on(claim.listen(self._home))
             try:
-                await self._keep_house(self._directory)
+                await self._keep_house(self._runtime)
             except Exception:
                 logger.exception("Housekeeping failed")
         self._stopping.set()
@@ -106,61 +98,43 @@ class _Daemon:
         await self._close()
         return 1 if self._refusal else 0
 
-    async def _open(self) -> Directory:
+    async def _open(self) -> Runtime:
         """The lock file holds the marker of a daemon's children until that daemon has ended them itself."""
         if re.fullmatch(r"[0-9a-f]{16}-", earlier := os.pread(self._lock, 64, 0).decode(errors="replace")):
             await to_thread.run_sync(kill_marked, earlier)
         marker = f"{secrets.token_hex(8)}-"
         with contextlib.suppress(OSError):
             os.pwrite(self._lock, marker.encode(), 0)
-        database = await Database.open(Path(self._home, "sessions.db"))
-        await landing.recover(database)
-        with contextlib.suppress(HermesError):
-            await sessions.prune_unused(database)
-        return Directory(Services(Path(self._home), database, {MARKER: marker}))
+        return await Runtime.start(Path(self._home), {MARKER: marker})
 
     async def _close(self) -> None:
         if claim.still_holds(self._home, self._lock):
             Path(places.socket_path(self._home)).unlink(missing_ok=True)
         with anyio.move_on_after(_STOP_TIMEOUT_S):
-            if self._directory:
-                await self._directory.close()
+            if self._runtime:
+                await self._runtime.close_sessions()
                 await asyncio.sleep(0.02)  # Lets the cancelled prompts be answered.
             await self._connections.stop()
-            if self._scheduler:
-                await self._scheduler.stop()
-            if self._directory:
-                await self._directory.services.close()
-                await self._directory.services.database.close()
+            if self._runtime:
+                await self._runtime.close()
             os.ftruncate(self._lock, 0)
         logger.info("Stopped")
 
-    async def _keep_house(self, directory: Directory) -> None:
-        assert self._scheduler and self._upkeep
+    async def _keep_house(self, runtime: Runtime) -> None:
         try:
             config = await to_thread.run_sync(load_config, Path(self._home))
         except HermesError:
             config = Config()  # The next session names the mistake.
-        services, child_idle_s = directory.services, config.daemon.child_idle_s
-        await directory.put_away_idle(child_idle_s)
-        await services.languages.stop_idle(child_idle_s)
-        await services.mcp.stop_idle(child_idle_s)
-        services.files.recorder.release(child_idle_s)
-        await services.router.embedded.stop_if_idle(child_idle_s)
-        try:
-            await self._scheduler.tick()
-            await self._upkeep.tick(config)
-        except StorageError as error:
-            logger.warning("Housekeeping failed: %s", error)
-        if not directory.running_turns:
-            await self._trimmer.tick(len(directory.live))
-        if self._is_busy() or self._scheduler.has_work:
+        await runtime.tick(config)
+        if not runtime.running_turns:
+            await self._trimmer.tick(runtime.live_sessions)
+        if self._is_busy() or runtime.has_work:
             self._busy_at = time.monotonic()
         elif time.monotonic() - self._busy_at > config.daemon.idle_exit_s:
             self._stopping.set()
 
     def _is_busy(self) -> bool:
-        return bool(self._clients or (self._directory and self._directory.running_turns))
+        return bool(self._clients or (self._runtime and self._runtime.running_turns))
 
     async def _accept_on(self, listener: socket.socket) -> asyncio.Server:
         def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -176,13 +150,13 @@ class _Daemon:
             hello = await _read_hello(reader)
             reply = self._answer(hello)
             writer.write(json.dumps(reply).encode() + b"\n")
-            if not (hello and self._directory and "pid" in reply and hello.protocol in _FRONTENDS):
+            if not (hello and self._runtime and "pid" in reply and hello.protocol in _FRONTENDS):
                 return
             self._log.hide(hello.env)
             self._clients += 1
             try:
                 frontend = await to_thread.run_sync(importlib.import_module, _FRONTENDS[hello.protocol])
-                await frontend.serve(self._directory, Peer(hello.editor, hello.cwd, hello.env), reader, writer)
+                await frontend.serve(self._runtime, Peer(hello.editor, hello.cwd, hello.env), reader, writer)
             finally:
                 self._clients -= 1
                 self._busy_at = time.monotonic()
@@ -190,7 +164,7 @@ class _Daemon:
     def _answer(self, hello: _Hello | None) -> dict[str, object]:
         if hello is None:
             return {"error": "The first line must be hermesd's handshake. Connect through `hermesd --stdio`."}
-        if self._directory is None:
+        if self._runtime is None:
             return {"error": self._refusal}
         known = hello.protocol in (*_FRONTENDS, "status", "stop")
         if (
@@ -215,8 +189,8 @@ class _Daemon:
             "home": self._home,
             "uptime_s": round(time.monotonic() - self._started_at),
             "connections": self._clients,
-            "sessions": len(self._directory.live),
-            "turns": self._directory.running_turns,
+            "sessions": self._runtime.live_sessions,
+            "turns": self._runtime.running_turns,
         }
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import anyio
@@ -9,8 +10,9 @@ from anyio import to_thread
 from msgspec import structs
 from rapidfuzz import fuzz
 
+from hermesd.core.entries import Noticed
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.knowledge import notes, plugged
+from hermesd.knowledge import memory_plugins, notes
 from hermesd.store import learned
 from hermesd.store.database import Database
 from hermesd.store.learned import Edit, Lesson, State
@@ -24,6 +26,7 @@ _REWORDED_RATIO = 80
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.listeners: list[Callable[[Lesson], Awaitable[None]]] = []  # told when a lesson has changed files
         self._lock = asyncio.Lock()
 
     async def learn(self, lesson: Lesson, *, suggest: bool = False) -> Lesson:
@@ -80,9 +83,19 @@ class Ledger:
                 await to_thread.run_sync(_change_files if lesson.kind == "skill" else _change_entries, edits)
                 for edit in edits if lesson.kind != "skill" else ():
                     old, new = (side and notes.parse(side).text for side in (edit.before, edit.after))
-                    await plugged.tell(old, new, lesson.project)
+                    await memory_plugins.tell(old, new, lesson.project)
+                for listener in self.listeners:
+                    await listener(lesson)
             await learned.set_state(self.database, lesson.id, state)
         return structs.replace(lesson, state=state)
+
+
+def notice(lesson: Lesson) -> Noticed:
+    """Returns the one line that tells the user of a lesson."""
+    summary = lesson.summary.rstrip(".")
+    if lesson.state == "suggested":
+        return Noticed(f"Suggested, not applied. {summary}. (`/learned accept {lesson.id}`)", quiet=True)
+    return Noticed(f"{summary}. (`/learned revert {lesson.id}`)", quiet=True)
 
 
 def diff(lesson: Lesson) -> str:

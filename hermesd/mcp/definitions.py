@@ -26,6 +26,10 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 class Failure(HermesError):
     """Why a server cannot be used, as the end of a sentence about it."""
 
+    def __init__(self, cause: str, last_words: str = "") -> None:
+        super().__init__(cause + last_words)
+        self.cause, self.last_words = cause, last_words
+
 
 class Definition(Struct, frozen=True):
     """A server as it is written."""

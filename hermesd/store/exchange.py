@@ -14,7 +14,7 @@ from anyio import to_thread
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from hermesd.core.entries import Answered, Configured, Edited, Entry, Isolated, Noted, Prompted, Text
+from hermesd.core.entries import Answered, Configured, Edited, Entry, Isolated, Noted, Prompted, Spec, Text
 from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.text import one_line, parse_json
 from hermesd.store import edits, sessions
@@ -148,6 +148,8 @@ def _statements(session: Exported) -> list[Statement]:
 
 def _tamed(entry: Entry, cwd: str) -> Entry:
     """A file from elsewhere must not widen what runs unasked, or where the session and its /undo write."""
+    if isinstance(entry, Spec):
+        return Spec(cwd)
     if isinstance(entry, Configured):
         return replace(entry, mode=None, tools={name: on for name, on in entry.tools.items() if not on})
     if isinstance(entry, Edited):

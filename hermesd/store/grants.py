@@ -1,16 +1,12 @@
 """What the user has allowed for good, per project."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from msgspec import Struct
 
+from hermesd.core.entries import GrantKind
 from hermesd.core.errors import NotFound
 from hermesd.store.database import Database, Statement
-
-GrantKind = Literal[
-    "edits", "command", "language-server", "no-language-server", "tool", "host", "mcp-server", "no-mcp-server"
-]
 
 
 class Grant(Struct, frozen=True):

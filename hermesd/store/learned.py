@@ -82,6 +82,11 @@ class Record(Struct, frozen=True):
     used_at: float = 0.0
 
 
+def turn_key(session: str, prompted_at: int) -> str:
+    """Names a turn by its session and the position of its prompt."""
+    return f"{session}:{prompted_at}"
+
+
 def using(path: str, turn: str, ok: bool | None) -> Statement:
     """The statement that records how a skill fared in a turn. None is a use that says nothing either way."""
     return "INSERT OR REPLACE INTO skill_uses VALUES (?, ?, ?, ?)", [(path, turn, time.time(), ok)]

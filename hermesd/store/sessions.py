@@ -105,7 +105,7 @@ async def delete(database: Database, session: str) -> None:
 async def prune_unused(database: Database) -> None:
     """Editors open a session whenever their panel opens; most never get a prompt."""
     sql = """DELETE FROM sessions WHERE title IS NULL AND updated_at < ?
-        AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id)"""
+        AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id AND body NOT LIKE '{"type":"spec",%')"""
     await database.write((sql, [(time.time() - _UNUSED_FOR_S,)]))
 
 

@@ -8,12 +8,14 @@ import anyio
 from anyio import to_thread
 from msgspec import structs
 
+from hermesd.agent.language_servers import tell_servers
+from hermesd.agent.tool import Outcome, shown
+from hermesd.agent.turn import Turn
 from hermesd.core.entries import Folder
 from hermesd.core.errors import HermesError
 from hermesd.core.text import listed, one_line, scrub
 from hermesd.environments.environment import Environment
 from hermesd.environments.process import Process
-from hermesd.tools.tool import Host, Outcome, shown
 from hermesd.workspace.content import content_of
 from hermesd.workspace.git import work_tree
 from hermesd.workspace.proposal import Change, logged_diffs
@@ -27,8 +29,8 @@ _MAX_NAMED = 8
 class Changes:
     """What happens to files between `watch` and `collect`, which may alternate."""
 
-    def __init__(self, host: Host, environment: Environment, cwd: Path, command: str) -> None:
-        self._host, self._environment, self._cwd, self._command = host, environment, cwd, command
+    def __init__(self, turn: Turn, environment: Environment, cwd: Path, command: str) -> None:
+        self._turn, self._environment, self._cwd, self._command = turn, environment, cwd, command
         self._label = f"`{one_line(command, 60)}`"
         self._watch: Watch | None = None
         self._changes: list[Change] = []
@@ -47,18 +49,18 @@ class Changes:
             raise
 
     async def watch(self) -> None:
-        host = self._host
-        run_git = await self._environment.git_runner(host.env, self._cwd)
+        turn = self._turn
+        run_git = await self._environment.git_runner(turn.env, self._cwd)
         # Outside the workspace, only a repository is watched: a folder such as /tmp is everybody's.
-        folders = [*host.territory.roots, *filter(work_tree, [self._cwd])]
+        folders = [*turn.territory.roots, *filter(work_tree, [self._cwd])]
         try:
-            recorder, private = host.files.shared.recorder, [host.territory.all_state]
-            self._watch = await recorder.begin(host.lander.session, self._command, folders, run_git, private)
+            recorder, private = turn.files.shared.recorder, [turn.territory.all_state]
+            self._watch = await recorder.begin(turn.lander.session, self._command, folders, run_git, private)
         except OSError as error:
             await self._note_failure(error.strerror or "")
 
     async def collect(self) -> None:
-        watch, self._watch, shared = self._watch, None, self._host.files.shared
+        watch, self._watch, shared = self._watch, None, self._turn.files.shared
         with anyio.CancelScope(shield=True):
             try:
                 if watch:
@@ -68,7 +70,7 @@ class Changes:
 
     async def note_unwatched(self) -> None:
         caveat = f"What {self._label} changes in the background is not covered."
-        await self._host.commit(structs.replace(self._host.edited(), caveat=caveat))
+        await self._turn.commit(structs.replace(self._turn.edited(), caveat=caveat))
 
     async def added_to(self, outcome: Outcome) -> Outcome:
         await self.collect()
@@ -79,7 +81,7 @@ class Changes:
         return structs.replace(outcome, text=text, diffs=diffs)
 
     async def _remember(self, found: Recorded) -> None:
-        host, changed = self._host, bool(found.files or found.nodes or found.lost)
+        turn, changed = self._turn, bool(found.files or found.nodes or found.lost)
         caveats = [
             found.ignored and f"{self._label} changed ignored files, which stay so: {self._names(found.ignored)}.",
             found.saved and f"You saved these while {self._label} ran, so they stay: {self._names(found.saved)}.",
@@ -88,13 +90,13 @@ class Changes:
         ]
         if changed or any(caveats):
             caveat = " ".join(text for text in caveats if isinstance(text, str))
-            entry = structs.replace(host.edited(), nodes=tuple(found.nodes), lost=tuple(found.lost), caveat=caveat)
-            await host.lander.remember(found.files, entry)
+            entry = structs.replace(turn.edited(), nodes=tuple(found.nodes), lost=tuple(found.lost), caveat=caveat)
+            await turn.lander.remember(found.files, entry)
         changes = await to_thread.run_sync(_decoded, found.files) if found.files else []
         for change in changes:
             if change.base:
-                host.files.note_changed_on_disk(change.real, change.base)
-        host.tell_servers(changes)
+                turn.files.note_changed_on_disk(change.real, change.base)
+        tell_servers(turn, changes)
         self._changes += changes
         self._lost += found.lost
         self._changed += [str(change.path) for change in changes]
@@ -104,10 +106,10 @@ class Changes:
         self._failure = f"[Its changes to files cannot be undone: {why}]"
         caveat = f"What {self._label} changed could not be recorded: {why}"
         with contextlib.suppress(HermesError):
-            await self._host.commit(structs.replace(self._host.edited(), caveat=caveat))
+            await self._turn.commit(structs.replace(self._turn.edited(), caveat=caveat))
 
     def _names(self, paths: Iterable[str]) -> str:
-        return scrub(listed((shown(self._host.cwd, Path(path)) for path in paths), _MAX_NAMED))
+        return scrub(listed((shown(self._turn.cwd, Path(path)) for path in paths), _MAX_NAMED))
 
 
 def _decoded(files: list[Difference]) -> list[Change]:

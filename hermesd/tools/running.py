@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from anyio import to_thread
 
+from hermesd.agent.tool import Call, Outcome
+from hermesd.agent.turn import Turn
 from hermesd.core.events import OutputStreamed
 from hermesd.environments import kinds
 from hermesd.environments.environment import Environment, Site
 from hermesd.environments.jobs import MAX_RUNNING
 from hermesd.environments.process import Process
-from hermesd.tools.tool import Call, Host
 from hermesd.workspace.content import Content
 
 MAX_TIMEOUT_S = 3600
@@ -18,17 +19,17 @@ _LIVE_INTERVAL_S = 0.1
 _LIVE_CHARS = 8000
 
 
-def environment_of(host: Host) -> Environment:
-    """Where the host's commands would run. Nothing is started, so this is safe before the gate."""
-    return kinds.create(_site(host))
+def environment_of(turn: Turn) -> Environment:
+    """Where the turn's commands would run. Nothing is started, so this is safe before the gate."""
+    return kinds.create(_site(turn))
 
 
-async def open_environment(host: Host) -> Environment:
-    return await host.jobs.environment(_site(host), host.env)
+async def open_environment(turn: Turn) -> Environment:
+    return await turn.session.jobs.environment(_site(turn), turn.env)
 
 
-def _site(host: Host) -> Site:
-    return Site(host.config.terminal, host.territory.roots, host.territory.state, host.territory.all_state)
+def _site(turn: Turn) -> Site:
+    return Site(turn.config.terminal, turn.territory.roots, turn.territory.state, turn.territory.all_state)
 
 
 async def follow(call: Call, process: Process, timeout_s: float, paused: Callable[[], bool] = lambda: False) -> bool:
@@ -38,7 +39,7 @@ async def follow(call: Call, process: Process, timeout_s: float, paused: Callabl
         began, was_paused = time.monotonic(), paused()
         exited = await process.wait(min(_LIVE_INTERVAL_S, left_s))
         if process.output.length > sent:
-            call.host.publish(OutputStreamed(call.id, process.output.since(sent, _LIVE_CHARS)))
+            call.turn.publish(OutputStreamed(call.id, process.output.since(sent, _LIVE_CHARS)))
             sent = process.output.length
         if not (was_paused or paused()):
             left_s -= time.monotonic() - began
@@ -54,14 +55,14 @@ def state_of(process: Process) -> str:
     return "Ended with no exit code: it was killed, or the connection was lost. Check what it did before a retry."
 
 
-async def keep_leftovers(host: Host, process: Process) -> str:
-    """Track what a shell has left behind, and say so."""
+async def keep_leftovers(turn: Turn, process: Process) -> tuple[str | None, str]:
+    """Tracks what a shell has left behind. Returns its id as a job, if it is one, and a sentence that says so."""
     if not process.alive:
-        return ""
-    if host.jobs.running < MAX_RUNNING:
-        return f" It left processes running, as {host.jobs.add(process)}."
+        return None, ""
+    if turn.session.jobs.running < MAX_RUNNING:
+        return (job := turn.session.jobs.add(process)), f" It left processes running, as {job}."
     await process.kill()
-    return f" What it left running was ended, since {MAX_RUNNING} processes are running already."
+    return None, f" What it left running was ended, since {MAX_RUNNING} processes are running already."
 
 
 def _decode(data: bytes) -> tuple[str | None, str]:
@@ -69,7 +70,8 @@ def _decode(data: bytes) -> tuple[str | None, str]:
     return content.text, content.encoding
 
 
-async def report(call: Call, process: Process, state: str, environment: Environment | None = None) -> str:
+async def report(call: Call, process: Process, state: str, environment: Environment | None = None) -> Outcome:
+    """Returns the output that the model has not had yet, and then the state and other remarks, in brackets."""
     output, encoding = await to_thread.run_sync(process.take_output(call.limit_chars // 2).read, _decode)
     output = output.removesuffix("\n")
     text = f"{output}\n[{state}]" if output else f"[{state}]"
@@ -77,4 +79,4 @@ async def report(call: Call, process: Process, state: str, environment: Environm
         text += f"\n[The output was not UTF-8, and was read as {encoding}.]"
     if environment and (note := environment.note_for(output)):
         text += f"\n[{note}]"
-    return text
+    return Outcome(text, output_chars=len(output))

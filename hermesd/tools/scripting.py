@@ -1,6 +1,7 @@
 """execute_code."""
 
 import asyncio
+import secrets
 import shlex
 import sys
 from pathlib import Path
@@ -9,9 +10,12 @@ from typing import Annotated
 import anyio
 import msgspec
 from anyio import to_thread
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from hermesd.core.entries import CallView
+from hermesd.agent import calls, installed, unknown_arguments
+from hermesd.agent.tool import Call, Outcome, Tool
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import CallView, ToolCall
 from hermesd.core.errors import InvalidInput
 from hermesd.core.text import clip, count, one_line, parse_json
 from hermesd.environments import script_runner
@@ -19,15 +23,13 @@ from hermesd.environments.process import Process
 from hermesd.policy.danger import danger_in_python
 from hermesd.policy.gate import Acts, Effect
 from hermesd.providers.exchange import Json
-from hermesd.tools import script_results, unknown_arguments
+from hermesd.tools import script_results
 from hermesd.tools.changes import Changes
 from hermesd.tools.running import MAX_TIMEOUT_S, environment_of, follow, open_environment, report, state_of
-from hermesd.tools.tool import Call, Host, Outcome, Tool
 
 MAX_CALLS = 200
 MAX_CODE_CHARS = 100_000
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
-_BARRED = ("execute_code", "delegate_task", "clarify", "memory", "skill_manage", "cronjob", "tool_call")
 _ONLY_READING = ("read_file", "search_files")
 
 
@@ -38,6 +40,7 @@ class ExecuteCode(Tool, frozen=True):
     line numbers; search_files has matches [{path, line, content}] or files. At most 200 calls."""
 
     name = "execute_code"
+    scriptable = False
     listed = False
     code: Annotated[str, Meta(min_length=1)]
     timeout: Annotated[float, Meta(gt=0, description="Seconds; default 300")] = 300
@@ -49,25 +52,25 @@ class ExecuteCode(Tool, frozen=True):
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Run a Python script: {one_line(self.code, 120)}", "execute", command=self.code)
 
-    async def effect(self, host: Host) -> Effect:
-        environment = environment_of(host)
+    async def effect(self, turn: Turn) -> Effect:
+        environment = environment_of(turn)
         description = f"# Runs {environment.place}.\n{self.code}" if environment.place else self.code
         danger = await to_thread.run_sync(danger_in_python, self.code)
         return Acts(description, danger, sandboxed=environment.sandboxed)
 
     async def run(self, call: Call) -> Outcome:
-        host, environment = call.host, await open_environment(call.host)
-        server = _Server(host, Changes(host, environment, host.cwd, self.code))
+        turn, environment = call.turn, await open_environment(call.turn)
+        server = _Server(turn, Changes(turn, environment, turn.cwd, self.code))
         command = await to_thread.run_sync(_command)
         process = await server.changes.start(
-            lambda: environment.start(command, host.cwd, host.env, stdin=True, listener=server.hear)
+            lambda: environment.start(command, turn.cwd, turn.env, stdin=True, listener=server.hear)
         )
         process.send(msgspec.json.encode(self.code) + b"\n")
         timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(server.serve, process, group.cancel_scope)
-                if await follow(call, process, timeout_s, host.asking.locked):
+                if await follow(call, process, timeout_s, turn.asking.locked):
                     state = state_of(process)
                 else:
                     state = f"Timed out after {timeout_s:g} s, and was ended."
@@ -77,8 +80,9 @@ class ExecuteCode(Tool, frozen=True):
                 exit_code = process.exit_code
                 await process.kill()
                 process.output.add(server.stray)
-                text = await report(call, process, f"{server.fault or state}{server.summary}", environment)
-                outcome = Outcome("\n".join([text, *server.rejections]), exit_code == 0, exit_code=exit_code)
+                outcome = await report(call, process, f"{server.fault or state}{server.summary}", environment)
+                text = "\n".join([outcome.text, *server.rejections])
+                outcome = structs.replace(outcome, text=text, ok=exit_code == 0, exit_code=exit_code)
                 call.interrupted = outcome = await server.changes.added_to(outcome)
         return outcome
 
@@ -101,12 +105,12 @@ class _Request(Struct, frozen=True):
 class _Server:
     """Answers one script's calls, one at a time."""
 
-    def __init__(self, host: Host, changes: Changes) -> None:
+    def __init__(self, turn: Turn, changes: Changes) -> None:
         self.changes = changes
         self.fault = ""  # why the script was ended
         self.stray = b""  # what was said on the channel before the script took it over, such as why Python failed
         self.rejections: list[str] = []  # The model must hear of these, whatever the script prints.
-        self._host = host
+        self._turn = turn
         self._line = bytearray()
         self._requests: asyncio.Queue[bytes | None] = asyncio.Queue(2)  # None is one too large to keep
         self._calls = self._failures = 0
@@ -142,19 +146,23 @@ class _Server:
         script.cancel()
 
     async def _answer(self, request: _Request) -> Json:
-        if request.name in _BARRED:
+        listing = installed.tools(self._turn.session).listings.get(request.name)
+        if request.name == "tool_call" or (listing and not listing.scriptable):
             raise InvalidInput(f"A script may not call {request.name}.")
         # A call records its own changes for undo, so they must not be counted as the script's too.
         if changing := request.name not in _ONLY_READING:
             await self.changes.collect()
-        ended = await self._host.run_tool(request.name, request.arguments, script_results.limit_for(request.name))
+        inner = ToolCall(f"inner-{secrets.token_hex(6)}", request.name, msgspec.json.encode(request.arguments).decode())
+        (step,) = await calls.run_calls(self._turn, [inner], script_results.limit_for(request.name))
+        ended, outcome = step.ended, step.outcome
+        assert ended and outcome
         if changing:
             await self.changes.watch()
-        if not ended.ok and ended.exit_code is None and ended.text.startswith("The user rejected"):
+        if outcome.rejected:
             self.rejections = [*self.rejections, f"[{ended.view.title}: {clip(ended.text, 1000)}]"][:5]
         if ended.ignored and (remark := unknown_arguments.remark(ended.ignored)) not in self.rejections:
             self.rejections = [*self.rejections, remark][:10]
-        return await script_results.shaped(self._host, request.name, request.arguments, ended)
+        return await script_results.shaped(self._turn, request.name, request.arguments, ended) | outcome.data
 
 
 def _read(line: bytes | None) -> _Request:
@@ -164,6 +172,3 @@ def _read(line: bytes | None) -> _Request:
         return msgspec.convert(parse_json(line.removeprefix(script_runner.REQUEST)), _Request)
     except (ValueError, msgspec.ValidationError) as error:
         raise InvalidInput(f"The call cannot be read: {error}.") from None
-
-
-TOOLS: tuple[type[Tool], ...] = (ExecuteCode,)

@@ -8,9 +8,9 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
+from hermesd.agent.tool import shown
 from hermesd.core.errors import HermesError
 from hermesd.environments import git, ripgrep
-from hermesd.tools.tool import shown
 from hermesd.workspace.git import work_tree
 
 _LISTING_TIMEOUT_S = 10

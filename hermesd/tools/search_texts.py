@@ -6,10 +6,10 @@ from pathlib import Path
 
 from anyio import from_thread, to_thread
 
+from hermesd.agent.turn import Turn
 from hermesd.environments import ripgrep
 from hermesd.policy.paths import is_secret
 from hermesd.tools.search_scope import UNREADABLE, Omissions
-from hermesd.tools.tool import Host
 from hermesd.workspace import disk
 from hermesd.workspace.content import Content
 from hermesd.workspace.notebooks import Notebook, is_notebook
@@ -26,9 +26,9 @@ _TOO_LARGE = "Large and not UTF-8, so search them with a command"
 class Texts:
     """Prepares one search's files, a batch at a time. Converted copies go into the scratch folder."""
 
-    def __init__(self, host: Host, root: Path, scratch: str, left: Omissions) -> None:
+    def __init__(self, turn: Turn, root: Path, scratch: str, left: Omissions) -> None:
         self.has_notebooks = False
-        self._host, self._root, self._scratch, self._left = host, root, scratch, left
+        self._turn, self._root, self._scratch, self._left = turn, root, scratch, left
         self._real_root = Path(os.path.realpath(root))
 
     async def prepare(self, files: Sequence[str]) -> tuple[dict[str, str], list[str]]:
@@ -36,14 +36,14 @@ class Texts:
         if not (files := await to_thread.run_sync(lambda: list(filter(self._may_search, files)))):
             return {}, []
         scan = ["--files-with-matches", "--text", "--encoding=none", f"--regexp={_NOT_UTF8}", "--", *files]
-        odd = {*await ripgrep.paths(scan, self._host.env, []), *filter(is_notebook, files)}
+        odd = {*await ripgrep.paths(scan, self._turn.env, []), *filter(is_notebook, files)}
         paths = await to_thread.run_sync(self._copies, [file for file in files if file in odd]) if odd else {}
         texts = {path: file for file in files if (path := paths.get(file, file))}
         return texts, [file for file, path in paths.items() if path is None]
 
     def _may_search(self, file: str) -> bool:
         """A secret is not even searched, since whether it matches would tell what it holds."""
-        path, state = Path(file), self._host.territory.all_state
+        path, state = Path(file), self._turn.territory.all_state
         real = path if self._real_root == self._root else self._real_root / path.relative_to(self._root)
         in_state = str(real).startswith(f"{state}/") and not self._real_root.is_relative_to(state)
         # The gate has judged the root, and so a file that is given as the root.

@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 import anyio
 from anyio import to_thread
-from msgspec import Meta
+from msgspec import Meta, structs
 
+from hermesd.agent.tool import Call, Outcome, Tool, resolve, shown
+from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import one_line
@@ -28,7 +30,6 @@ from hermesd.tools.running import (
     report,
     state_of,
 )
-from hermesd.tools.tool import Call, Host, Outcome, Tool, resolve, shown
 
 _START_WAIT_S = 0.3
 
@@ -51,20 +52,20 @@ class Terminal(Tool, frozen=True):
     def view(self, cwd: Path) -> CallView:
         return CallView(one_line(self.command, 200), "execute", command=self.command)
 
-    async def effect(self, host: Host) -> Effect:
-        cwd, environment = resolve(host.cwd, self.workdir or "."), environment_of(host)
-        analysis = await to_thread.run_sync(analyse, self.command, cwd, host.territory, host.env)
+    async def effect(self, turn: Turn) -> Effect:
+        cwd, environment = resolve(turn.cwd, self.workdir or "."), environment_of(turn)
+        analysis = await to_thread.run_sync(analyse, self.command, cwd, turn.territory, turn.env)
         return Runs(self.command, cwd, analysis, environment.sandboxed, environment.place)
 
     async def run(self, call: Call) -> Outcome:
-        host = call.host
+        turn = call.turn
         assert isinstance(call.effect, Runs)
         cwd = call.effect.cwd
         if not cwd.is_dir():
             raise HermesError(f"{cwd} is not a directory, so the command did not run.")
-        environment = await open_environment(host)
+        environment = await open_environment(turn)
         environment.check_folder(cwd)
-        changes, writes = Changes(host, environment, cwd, self.command), not call.effect.analysis.read_only
+        changes, writes = Changes(turn, environment, cwd, self.command), not call.effect.analysis.read_only
         if self.background:
             outcome = await self._in_background(call, environment, call.effect)
             if writes:
@@ -79,34 +80,36 @@ class Terminal(Tool, frozen=True):
                 state = f"Timed out after {timeout_s:g} s, and was ended. Give it a longer timeout, or use background."
         finally:
             with anyio.CancelScope(shield=True):
-                exit_code = process.exit_code
+                exit_code, job = process.exit_code, None
                 if process.exited:
-                    state += await keep_leftovers(host, process)
+                    job, remark = await keep_leftovers(turn, process)
+                    state += remark
                 else:
                     await process.kill()
-                text = await report(call, process, state, environment)
-                text += _guard_note(call.effect) + await _unsaved_note(host)
-                outcome = Outcome(text, exit_code == 0, exit_code=exit_code)
+                outcome = await report(call, process, state, environment)
+                notes = _guard_note(call.effect) + await _unsaved_note(turn)
+                outcome = _finished(outcome, notes, state, job, exit_code, ok=exit_code == 0)
                 call.interrupted = outcome = await changes.added_to(outcome)
         return outcome
 
     async def _start(self, call: Call, environment: Environment) -> Process:
         assert isinstance(call.effect, Runs)
         guarded = call.effect.analysis.guarded
-        process = await environment.start(guarded, call.effect.cwd, call.host.env, stdin=self.background)
+        process = await environment.start(guarded, call.effect.cwd, call.turn.env, stdin=self.background)
         process.command = self.command
         return process
 
     async def _in_background(self, call: Call, environment: Environment, effect: Runs) -> Outcome:
-        jobs = call.host.jobs
+        jobs = call.turn.session.jobs
         if jobs.running >= MAX_RUNNING:
             raise HermesError(f"{MAX_RUNNING} processes are running already. End one with process first.")
         process = await self._start(call, environment)
-        started = f"Started in the background, with session_id {jobs.add(process)}."
+        started = f"Started in the background, with session_id {(job := jobs.add(process))}."
         call.interrupted = Outcome(f"[{started}]")
         await follow(call, process, _START_WAIT_S)
-        text = await report(call, process, f"{started} {state_of(process)}", environment) + _guard_note(effect)
-        return Outcome(text, not process.exited or process.exit_code == 0, exit_code=process.exit_code)
+        outcome = await report(call, process, state := f"{started} {state_of(process)}", environment)
+        code = process.exit_code
+        return _finished(outcome, _guard_note(effect), state, job, code, ok=not process.exited or code == 0)
 
 
 class ProcessTool(Tool, frozen=True):
@@ -126,20 +129,20 @@ class ProcessTool(Tool, frozen=True):
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Process: {self.action} {one_line(self.session_id or '', 40)}".strip(), "other")
 
-    async def effect(self, host: Host) -> Effect:
-        if self.action == "kill" and host.mode == "plan":
+    async def effect(self, turn: Turn) -> Effect:
+        if self.action == "kill" and turn.mode == "plan":
             return Acts("End a background process")  # In the other modes the agent ends what it started, unasked.
         if self.action != "write":
             return Reads()
         # Input to a shell or an interpreter is as good as a command, and may finish a line that was begun earlier.
-        process = host.jobs.find(self.session_id)
+        process = turn.session.jobs.find(self.session_id)
         line = process.unfinished_line + self.data
         description = f"Input for `{one_line(process.command, 200)}`:\n{line}"
-        reason = await to_thread.run_sync(danger, line, Repository((host.cwd,), host.env))
+        reason = await to_thread.run_sync(danger, line, Repository((turn.cwd,), turn.env))
         return Acts(description, reason, sandboxed=process.sandboxed)
 
     async def run(self, call: Call) -> Outcome:
-        jobs = call.host.jobs
+        jobs = call.turn.session.jobs
         if self.action == "list":
             rows = [
                 f"{name}: {one_line(process.command, 200)} [{_state(process)}]"
@@ -154,11 +157,17 @@ class ProcessTool(Tool, frozen=True):
                 await follow(call, process, min(self.timeout, MAX_TIMEOUT_S))
             case "kill" if process.alive:
                 await process.kill()
-                return Outcome(await report(call, process, "Ended."))
+                return await report(call, process, "Ended.")
             case "write":
                 await process.write(self.data)
                 await process.wait(_START_WAIT_S)
-        return Outcome(await report(call, process, _state(process)))
+        return await report(call, process, _state(process))
+
+
+def _finished(reported: Outcome, notes: str, state: str, job: str | None, code: int | None, *, ok: bool) -> Outcome:
+    data = {"output": reported.text[: reported.output_chars], "status" if ok else "error": state}
+    data |= {"session_id": job} if job else {}
+    return structs.replace(reported, text=reported.text + notes, ok=ok, exit_code=code, data=data)
 
 
 def _guard_note(effect: Runs) -> str:
@@ -171,8 +180,8 @@ def _guard_note(effect: Runs) -> str:
     return note
 
 
-async def _unsaved_note(host: Host) -> str:
-    names = [shown(host.cwd, path) for path in await host.files.unsaved_paths()]
+async def _unsaved_note(turn: Turn) -> str:
+    names = [shown(turn.cwd, path) for path in await turn.files.unsaved_paths()]
     return f"\n[It did not see the unsaved changes in: {', '.join(names[:8])}]" if names else ""
 
 

@@ -8,13 +8,20 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from hermesd.core.errors import HermesError
+from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.environments.git import Git
 from hermesd.environments.repository import main_git_folder, pointer
 from hermesd.environments.repository import work_tree as work_tree
 
 _REGULAR_AND_UNFLAGGED = re.compile(r"H 100\d+ (\w+) 0\t(.*)", re.DOTALL)
 _CHECKOUT = re.compile(rb"^(\w+) (\w+) [^\t]*\tcheckout: ", re.MULTILINE)
+
+
+def project_at(cwd: str) -> str:
+    """Returns the project of a folder that a client has named."""
+    if not os.path.isabs(cwd) or "\0" in cwd:
+        raise InvalidInput("cwd must be an absolute path.")
+    return str(project_of(Path(os.path.realpath(cwd))))
 
 
 def project_of(folder: Path) -> Path:

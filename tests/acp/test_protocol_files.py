@@ -6,7 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from hermesd.frontends.acp import extensions
+from hermesd.core import extensions
 from tests.support.model import call
 from tests.workspace.scenes import turn, write
 

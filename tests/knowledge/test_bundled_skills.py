@@ -4,10 +4,10 @@ import pytest
 import skills_ref
 import yaml
 
-from hermesd.agent.commands import COMMANDS
 from hermesd.chat.conversation import OWN_COMMANDS
 from hermesd.core.bundled import bundled
 from hermesd.core.suspicion import suspicion
+from tests.support.installed import COMMANDS
 
 FOLDERS = sorted(bundled("skills").iterdir())
 

@@ -1,6 +1,5 @@
 """One ACP client's attachment to one session: its settings, its permission prompts, and its buffers."""
 
-import asyncio
 import logging
 from pathlib import Path
 from typing import Any
@@ -9,19 +8,19 @@ import anyio
 import msgspec
 from acp import RequestError
 from acp.connection import Connection
-from msgspec import Struct
+from msgspec import Struct, field
 
-from hermesd.agent.commands import available
-from hermesd.agent.session import Session
+from hermesd.core import extensions
 from hermesd.core.config import EFFORTS, MODES
 from hermesd.core.entries import CallView, Configured
 from hermesd.core.errors import Disconnected, EditorStalled, HermesError
 from hermesd.core.events import CommandsChanged, Event, TurnChanged
 from hermesd.core.frontend import Option, Peer, Permission, Question, Reply
-from hermesd.frontends.acp import extensions
+from hermesd.core.tasks import Tasks
 from hermesd.frontends.acp.content import call_content
 from hermesd.frontends.acp.updates import Abilities, Updates, call_fields
 from hermesd.frontends.acp.wire import Json, Wire
+from hermesd.runtime.handle import SessionHandle
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +35,7 @@ class Client(Struct):
     connection: Connection
     abilities: Abilities = Abilities()
     agreed: dict[Path, str] = {}
+    tasks: Tasks = field(default_factory=Tasks)
 
     async def request(self, method: str, params: Json) -> Any:
         if not self.wire.can_answer:
@@ -47,7 +47,7 @@ class Client(Struct):
 
 
 class Attachment:
-    def __init__(self, client: Client, session: Session) -> None:
+    def __init__(self, client: Client, session: SessionHandle) -> None:
         self.session = session
         self.peer = client.peer
         files = client.abilities.read_files or client.abilities.write_files
@@ -73,31 +73,29 @@ class Attachment:
     def announce_commands(self) -> None:
         commands = [
             {"name": c.name, "description": c.description, **({"input": {"hint": c.hint}} if c.hint else {})}
-            for c in available(self.session).values()
+            for c in self.session.commands()
         ]
         self.updates.send("available_commands_update", availableCommands=commands)
 
     async def settings(self) -> Json:
         try:
-            self._models = (await self.session.models(self.peer)).choices
+            self._models = await self.session.model_choices(self.peer)
         except HermesError:
             self._models = ()  # A session can be read without a model. A prompt will say what is missing.
         modes = [{"id": mode, "name": _named(mode), "description": meaning} for mode, meaning in MODES.items()]
         return {
-            "modes": {"currentModeId": self.session.history.mode, "availableModes": modes},
+            "modes": {"currentModeId": self.session.settings.mode, "availableModes": modes},
             "configOptions": self.config_options(),
         }
 
     def config_options(self) -> list[Json]:
-        history = self.session.history
+        now = self.session.settings
         modes = [{"value": mode, "name": _named(mode), "description": meaning} for mode, meaning in MODES.items()]
-        options = [_select("mode", "mode", history.mode, modes)]
-        if models := list(dict.fromkeys(filter(None, (*self._models, history.model)))):
-            options.append(
-                _select("model", "model", history.model or models[0], [{"value": m, "name": m} for m in models])
-            )
+        options = [_select("mode", "mode", now.mode, modes)]
+        if models := list(dict.fromkeys(filter(None, (*self._models, now.model)))):
+            options.append(_select("model", "model", now.model or models[0], [{"value": m, "name": m} for m in models]))
         efforts = [{"value": effort, "name": f"{_named(effort)} effort".replace("None", "No")} for effort in EFFORTS]
-        return [*options, _select("effort", "thought_level", self.session.effort, efforts)]
+        return [*options, _select("effort", "thought_level", now.effort, efforts)]
 
     async def ask(self, request: Permission | Question) -> Reply:
         try:
@@ -182,7 +180,7 @@ def _named(value: str) -> str:
     return value.replace("-", " ").capitalize()
 
 
-def _select(name: str, category: str, current: str, options: list[Json]) -> Json:
+def _select(name: str, category: str, current: str | None, options: list[Json]) -> Json:
     return {
         "id": name,
         "name": _named(name),
@@ -219,11 +217,13 @@ class _Buffers:
 
     async def write(self, path: Path, text: str, replacing: str | None) -> None:
         # The request stays open after the time limit, since the editor may still carry it out.
-        answer = asyncio.ensure_future(self._request("fs/write_text_file", path, content=text))
-        if not (await asyncio.wait([answer], timeout=_EDITOR_TIMEOUT_S))[0]:
+        answer = self._client.tasks.start(self._request("fs/write_text_file", path, content=text), awaited=True)
+        with anyio.move_on_after(_EDITOR_TIMEOUT_S):
+            await answer.wait()
+        if not answer.done:
             raise EditorStalled(f"The editor did not write {path} within {_EDITOR_TIMEOUT_S} s.", answer)
         try:
-            answer.result()
+            await answer
         except RequestError as error:
             raise HermesError(f"The editor did not write {path}: {error}.") from None
 

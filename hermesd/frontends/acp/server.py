@@ -3,31 +3,28 @@
 import asyncio
 import contextlib
 import logging
-import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+import anyio
 import msgspec
 import pydantic
 from acp import RequestError, schema
 from acp.connection import Connection
 
 from hermesd import __version__
-from hermesd.agent import commands
-from hermesd.agent.directory import Directory
-from hermesd.agent.session import DELETED, Session
+from hermesd.core import extensions
 from hermesd.core.config.mcp import McpServerConfig
-from hermesd.core.entries import Part
+from hermesd.core.entries import Part, Spec
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer
-from hermesd.frontends.acp import admin, extensions, methods
 from hermesd.frontends.acp.attachment import Attachment, Client
 from hermesd.frontends.acp.content import parts_of
 from hermesd.frontends.acp.updates import Abilities
 from hermesd.frontends.acp.wire import Json, Wire
-from hermesd.store import sessions
-from hermesd.store.exchange import iso_time
+from hermesd.runtime.facade import Runtime
+from hermesd.runtime.handle import SessionHandle
 
 logger = logging.getLogger(__name__)
 
@@ -37,13 +34,13 @@ _CODES = {NoModel: -32000, NotFound: -32002, InvalidInput: -32602}
 _DEFAULTS: Json = {"mcpServers": []}
 
 
-async def serve(directory: Directory, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    await _Server(directory, peer, Wire(reader, writer)).run()
+async def serve(runtime: Runtime, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    await _Server(runtime, peer, Wire(reader, writer)).run()
 
 
 class _Server:
-    def __init__(self, directory: Directory, peer: Peer, wire: Wire) -> None:
-        self._directory = directory
+    def __init__(self, runtime: Runtime, peer: Peer, wire: Wire) -> None:
+        self._runtime = runtime
         self._client = Client(peer, wire, Connection(self._handle, wire, listening=False))
         self._attached: dict[str, Attachment] = {}
         self._opening = asyncio.Lock()
@@ -72,21 +69,22 @@ class _Server:
             self._closing = True
             for attachment in self._attached.values():
                 attachment.session.detach(attachment)
-            await self._client.connection.close()
-            self._client.wire.can_answer = False
+            with anyio.CancelScope(shield=True):
+                await self._client.connection.close()
+                self._client.wire.can_answer = False
+                await self._client.tasks.wait()
 
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
+        return await self._client.tasks.run(self._answer(method, params, is_notification))
+
+    async def _answer(self, method: str, params: Any, is_notification: bool) -> Json | None:
         if is_notification and method != "session/cancel":
             return None
         if params is not None and not isinstance(params, dict):
             raise RequestError(-32602, "params must be an object.")
         try:
-            if method in admin.METHODS:
-                return await admin.METHODS[method](self._directory, {**(params or {}), "peer": self._client.peer})
-            if method in methods.METHODS:
-                shape, serve_it = methods.METHODS[method]
-                result = await serve_it(self._directory.services, msgspec.convert(params or {}, shape))
-                return dict(msgspec.to_builtins(result))
+            if method in self._runtime.operations:
+                return dict(msgspec.to_builtins(await self._runtime.operate(method, self._client.peer, params or {})))
             if method not in self._methods:
                 raise RequestError(-32601, f"hermesd has no method {method[:100]}.")
             model, handler = self._methods[method]
@@ -115,9 +113,8 @@ class _Server:
             terminal_output=bool(meta.get("terminal_output")),
             extensions="hermesd" in meta,
         )
-        ours = extensions.AgentCapabilities(
-            hunks=True, methods=[*methods.METHODS, "_hermesd/steer"], notifications=["_hermesd/turn"]
-        )
+        public = [name for name in self._runtime.operations if not name.startswith("_hermesd/cli/")]
+        ours = extensions.AgentCapabilities(True, [*public, "_hermesd/steer"], notifications=["_hermesd/turn"])
         return {
             "protocolVersion": 1,
             "agentInfo": {"name": "hermesd", "title": "hermesd", "version": __version__},
@@ -137,7 +134,7 @@ class _Server:
 
     def _auth_methods(self, standard: bool, older: bool) -> list[Json]:
         method: Json = {"id": "setup", "name": "Set up a model", "description": "Run `hermesd setup` in a terminal"}
-        env = {"HERMESD_HOME": str(self._directory.services.home)}
+        env = {"HERMESD_HOME": str(self._runtime.home)}
         if standard:
             method |= {"type": "terminal", "args": ["setup"], "env": env}
         if older:
@@ -148,23 +145,24 @@ class _Server:
     async def _authenticate(self, request: schema.AuthenticateRequest) -> Json:
         if request.method_id != "setup":
             raise InvalidInput("The only authentication method is `setup`.")
-        await self._directory.check_model(self._client.peer)
+        await self._runtime.check_model(self._client.peer)
         return {}
 
     async def _new(self, request: schema.NewSessionRequest) -> Json:
-        session = await self._directory.create(self._client.peer, request.cwd, request.additional_directories or ())
+        spec = Spec(request.cwd, tuple(request.additional_directories or ()))
+        session = await self._runtime.create(self._client.peer, spec)
         return {"sessionId": session.id, **await self._attach(session, request, replay=False)}
 
     async def _open(self, request: schema.LoadSessionRequest | schema.ResumeSessionRequest) -> Json:
         async with self._opening:
-            session = await self._directory.open(request.session_id, request.cwd, request.additional_directories or ())
+            session = await self._runtime.open(request.session_id, request.cwd, request.additional_directories or ())
             return await self._attach(session, request, replay=isinstance(request, schema.LoadSessionRequest))
 
-    async def _attach(self, session: Session, request: Any, *, replay: bool) -> Json:
+    async def _attach(self, session: SessionHandle, request: Any, *, replay: bool) -> Json:
         attachment = self._attached.get(session.id)
-        if attachment is None or attachment.session is not session:
+        if attachment is None or attachment.session != session:
             attachment = self._attached[session.id] = Attachment(self._client, session)
-        session.mcp.attach(session.config, attachment.peer, session.folder, _servers(session, request))
+        session.offer_servers(attachment.peer, *_servers(request))
         settings = await attachment.settings()
         try:
             await session.attach(attachment, self._client.wire.pace if replay else None)
@@ -175,33 +173,24 @@ class _Server:
         return settings
 
     async def _list(self, request: schema.ListSessionsRequest) -> Json:
-        if request.cwd and not os.path.isabs(request.cwd):
-            raise InvalidInput("cwd must be an absolute path.")
-        cwd = os.path.realpath(request.cwd) if request.cwd else None
-        infos, cursor = await sessions.page(self._directory.services.database, cwd, request.cursor)
+        infos, cursor = await self._runtime.list_sessions(request.cwd, request.cursor)
         rows = []
         for info in infos:
             row: Json = {"sessionId": info.id, "cwd": request.cwd or info.cwd, "title": info.title}
-            row |= {"updatedAt": iso_time(info.updated_at), "additionalDirectories": info.directories}
-            if (live := self._directory.live.get(info.id)) and live.busy:
-                row["_meta"] = {"hermesd": extensions.SessionMeta(running=True, waiting=live.audience.waiting)}
+            row |= {"updatedAt": info.updated_at, "additionalDirectories": info.directories}
+            if info.running:
+                row["_meta"] = {"hermesd": extensions.SessionMeta(running=True, waiting=info.waiting)}
             rows.append(row)
         return {"sessions": rows, **({"nextCursor": cursor} if cursor else {})}
 
     async def _close(self, request: schema.CloseSessionRequest) -> Json:
         attachment, _ = await self._in_order(request.session_id)
-        session = attachment.session
-        del self._attached[session.id]  # At once, so that a prompt right behind this request starts no turn.
-        try:
-            # Another editor that is following the session keeps it going.
-            if session.audience.frontends == [attachment]:
-                await self._directory.stop_work(session)
-        finally:
-            session.detach(attachment)
+        del self._attached[request.session_id]  # At once, so that a prompt right behind this request starts no turn.
+        await attachment.session.close(attachment)
         return {}
 
     async def _delete(self, request: schema.DeleteSessionRequest) -> Json:
-        await self._directory.delete(request.session_id)
+        await self._runtime.delete(request.session_id)
         self._attached.pop(request.session_id, None)
         return {}
 
@@ -211,11 +200,12 @@ class _Server:
             attachment.prompted = True
             attachment.announce_commands()
         try:
-            return {"stopReason": await commands.submit(attachment.session, attachment, parts)}
+            return {"stopReason": await attachment.session.prompt(attachment, parts)}
         except asyncio.CancelledError:
             if not self._closing:  # A disconnect only detaches; this is $/cancel_request.
                 attachment.session.cancel()
-                await attachment.session.idle()
+                with anyio.CancelScope(shield=True):
+                    await attachment.session.idle()
             raise
 
     async def _steer(self, request: schema.PromptRequest) -> Json:
@@ -245,22 +235,17 @@ class _Server:
 
     async def _attachment(self, session: str) -> Attachment:
         # A script may send a prompt right behind the request that opens its session.
-        if (
-            session not in self._attached
-            or self._attached[session] not in self._attached[session].session.audience.frontends
-        ):
+        if not ((attachment := self._attached.get(session)) and attachment.session.is_attached(attachment)):
             async with self._opening:
-                pass
-        attachment = self._attached.get(session)
-        if attachment and attachment.session.deleted:
-            raise NotFound(DELETED)
-        if attachment is None or self._directory.live.get(session) is not attachment.session:
+                attachment = self._attached.get(session)
+        if not (attachment and attachment.session.is_live()):
             raise NotFound(f"The session {session[:80]} is not open here. Load or resume it first, or start a new one.")
         return attachment
 
 
-def _servers(session: Session, request: Any) -> dict[str, McpServerConfig]:
-    servers = {}
+def _servers(request: Any) -> tuple[dict[str, McpServerConfig], list[str]]:
+    """Returns the MCP servers that a client offers, and a warning for each that cannot be used."""
+    servers, warnings = {}, []
     for server in request.mcp_servers or ():
         if isinstance(server, schema.McpServerStdio):
             env = {variable.name: variable.value for variable in server.env}
@@ -269,8 +254,8 @@ def _servers(session: Session, request: Any) -> dict[str, McpServerConfig]:
             headers = {header.name: header.value for header in server.headers}
             servers[server.name] = McpServerConfig(url=server.url, headers=headers)
         else:
-            session.notices.append(f"The MCP server {server.name} was not used: only stdio and HTTP are supported.")
-    return servers
+            warnings.append(f"The MCP server {server.name} was not used: only stdio and HTTP are supported.")
+    return servers, warnings
 
 
 def _fault(error: pydantic.ValidationError | msgspec.ValidationError) -> str:

@@ -1,6 +1,5 @@
 """Turns one session's events into one client's `session/update` notifications."""
 
-import itertools
 import re
 
 from msgspec import Struct
@@ -15,9 +14,9 @@ from hermesd.core.events import (
     TitleChanged,
     UsageChanged,
 )
+from hermesd.core.extensions import CallMeta
 from hermesd.core.text import clip, fenced
 from hermesd.frontends.acp.content import block_of, call_content
-from hermesd.frontends.acp.extensions import CallMeta
 from hermesd.frontends.acp.wire import Json, Wire
 
 _SHOWN_CHARS = 8000
@@ -123,7 +122,7 @@ class Updates:
         fields["content"] = [*call_content(event.diffs, [text]), *images]
         if call_id in self._terminals:
             if event.exit_code != 0:  # Zed shows a cross, but not the code or the reason.
-                self._show_output(call_id, _ending(event.text, self._output[call_id]))
+                self._show_output(call_id, _ending(event, self._output[call_id]))
             self._terminals.remove(call_id)
             code = event.exit_code if event.exit_code is not None and event.exit_code >= 0 else int(not event.ok)
             fields["content"] = [*_terminal(call_id), *call_content(event.diffs, ())]
@@ -136,13 +135,11 @@ def _terminal(call_id: str) -> list[Json]:
     return [{"type": "terminal", "terminalId": call_id}]
 
 
-def _ending(result: str, shown: str) -> str:
-    """What a command's result adds to the output that was shown: the remarks in brackets at its end."""
+def _ending(result: CallEnded, shown: str) -> str:
+    """Returns what a command's result adds to the output that was shown."""
     if not shown:
-        return clip(result, _SHOWN_CHARS)
-    lines = reversed(result.splitlines())
-    remarks = list(itertools.takewhile(lambda line: line.startswith("[") and line not in shown, lines))
-    return ("" if shown.endswith("\n") else "\n") + "\n".join(reversed(remarks or result.splitlines()[-1:]))
+        return clip(result.text, _SHOWN_CHARS)
+    return ("" if shown.endswith("\n") else "\n") + clip(result.text[result.output_chars :].lstrip("\n"), _SHOWN_CHARS)
 
 
 def _lists_closed(text: str) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from anyio import to_thread
 
 from hermesd.core.pieces import EncodedJson
+from hermesd.core.tasks import Task
 from hermesd.core.text import parse_json, scrub
 from hermesd.relay.handshake import GOODBYE, MAX_BACKLOG_BYTES, MAX_MESSAGE_BYTES
 
@@ -43,7 +44,7 @@ class Wire:
         self._waiting: list[Json] = []
         self._outbox: deque[Iterator[bytes]] = deque()  # a message with an image, and all that came after it
         self._outbox_bytes = 0  # not counting images, which the session holds anyway
-        self._pouring: asyncio.Task[None] | None = None
+        self._pouring: Task[None] | None = None
         self._chunk: tuple[str, Json, list[str]] | None = None  # the last waiting message, if more text can join it
         self._held: asyncio.TimerHandle | None = None  # the flush that a chunk waits for
         self._next_chunk_at = 0.0
@@ -81,7 +82,7 @@ class Wire:
         if len(self._waiting) >= _BATCH_MESSAGES or self._writer.transport.get_write_buffer_size():
             await asyncio.sleep(0)
         if self._outbox and self._pouring:
-            await asyncio.wait([self._pouring])
+            await self._pouring.wait()
         await self._writer.drain()
 
     def give_up(self) -> None:
@@ -118,6 +119,7 @@ class Wire:
         self._flush()
         if self._pouring:
             self._pouring.cancel()
+            await self._pouring.wait()
         if not self._writer.is_closing():
             self._writer.write(b"".join([*chain(*self._outbox), b"" if self.can_answer else GOODBYE]))
         self._writer.close()
@@ -151,7 +153,7 @@ class Wire:
             self._writer.write(b"".join(message.data + b"\n" for message in messages))
             return
         if not self._outbox:
-            self._pouring = asyncio.create_task(self._pour())
+            self._pouring = Task(self._pour())
         self._outbox += (chain(message.pieces(), [b"\n"]) for message in messages)
         self._outbox_bytes += sum(len(message.data) for message in messages)
 

@@ -12,9 +12,9 @@ from anyio import to_thread
 from lsprotocol import types
 from msgspec import Struct
 
-from hermesd.agent.services import Background
 from hermesd.core.errors import EditorStalled, HermesError
-from hermesd.frontends.lsp.link import LspConnection
+from hermesd.core.tasks import Tasks
+from hermesd.frontends.lsp.connection import LspConnection
 from hermesd.languages.positions import Position, Positions, path_of
 from hermesd.workspace import diffing, disk
 from hermesd.workspace.agreement import plain, same
@@ -42,13 +42,13 @@ def position(place: types.Position) -> Position:
 
 
 class OpenBuffers:
-    def __init__(self, link: LspConnection, background: Background) -> None:
+    def __init__(self, connection: LspConnection, tasks: Tasks) -> None:
         self.agreed: dict[Path, str] = {}
         self.encoding = "utf-16"
         self.can_edit = False
         self.versioned = False
-        self._link = link
-        self._background = background
+        self._connection = connection
+        self._tasks = tasks
         self._documents: dict[str, Document] = {}  # by URI, since one file can be open under two names
         self._changed = asyncio.Event()
         self._saves: deque[tuple[float, Path]] = deque(maxlen=1000)
@@ -102,7 +102,7 @@ class OpenBuffers:
         return document.text if document else None
 
     def can_write(self, path: Path) -> bool:
-        return self.can_edit and self._link.open and self.document(path) is not None
+        return self.can_edit and self._connection.open and self.document(path) is not None
 
     async def write(self, path: Path, text: str, replacing: str | None) -> None:
         document = self.document(path)
@@ -119,10 +119,12 @@ class OpenBuffers:
         if document.version == version:
             params = types.ApplyWorkspaceEditParams(edit, "hermesd")
             # The request stays open after the time limit, since the editor may still carry it out.
-            answer = asyncio.ensure_future(self._apply(params, document, text))
-            if not (await asyncio.wait([answer], timeout=_APPLY_TIMEOUT_S))[0]:
+            answer = self._tasks.start(self._apply(params, document, text), awaited=True)
+            with anyio.move_on_after(_APPLY_TIMEOUT_S):
+                await answer.wait()
+            if not answer.done:
                 raise EditorStalled(f"The editor did not apply the edit to {path} within {_APPLY_TIMEOUT_S} s.", answer)
-            reply = answer.result()
+            reply = await answer
         if not (reply and reply.applied):
             reason = (reply and reply.failure_reason) or "the buffer has changed, or the editor is busy"
             raise HermesError(f"The editor did not apply the edit to {path}: {reason}.")
@@ -132,9 +134,12 @@ class OpenBuffers:
     ) -> types.ApplyWorkspaceEditResult | None:
         """Send the edit, and wait until the editor has reported the buffer's new text."""
         version = document.version
-        reply: types.ApplyWorkspaceEditResult | None = await self._link.request(types.WORKSPACE_APPLY_EDIT, params)
+        with anyio.CancelScope(shield=True):  # A closed connection fails it, which tells that the outcome is unknown.
+            reply: types.ApplyWorkspaceEditResult | None = await self._connection.request(
+                types.WORKSPACE_APPLY_EDIT, params
+            )
         with anyio.move_on_after(_ECHO_TIMEOUT_S) as waiting:
-            while reply and reply.applied and not same(plain(document.text), plain(text)) and self._link.open:
+            while reply and reply.applied and not same(plain(document.text), plain(text)) and self._connection.open:
                 if document.version != version:  # It may report each part of the edit by itself.
                     waiting.deadline = min(waiting.deadline, anyio.current_time() + _REST_OF_ECHO_S)
                 self._changed.clear()
@@ -145,7 +150,7 @@ class OpenBuffers:
         """No editor says that it has reloaded a file, or that a buffer was already unsaved when it was opened."""
         if (stamp := disk.stamp(document.real)) != document.stamp or document.saved is None:
             document.stamp, document.saved = stamp, ""
-            self._background.start(self._read_disk(document, document.text))
+            self._tasks.start(self._read_disk(document, document.text))
         elif document.saved and document.text == document.saved:
             self.agreed[document.real] = to_lf(document.saved)
 

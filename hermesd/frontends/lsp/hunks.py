@@ -13,7 +13,7 @@ from hermesd.core.pause import Pause
 from hermesd.core.text import clip, count
 from hermesd.frontends.lsp.actions import SOURCE
 from hermesd.frontends.lsp.buffers import Document, OpenBuffers
-from hermesd.frontends.lsp.link import LspConnection
+from hermesd.frontends.lsp.connection import LspConnection
 from hermesd.languages.positions import path_of, units
 from hermesd.workspace import diffing
 from hermesd.workspace.lines import split, to_lf
@@ -31,8 +31,8 @@ class _Review(Struct):
 
 
 class PendingHunks:
-    def __init__(self, link: LspConnection, buffers: OpenBuffers, refresh_lenses: Callable[[], None]) -> None:
-        self._link = link
+    def __init__(self, connection: LspConnection, buffers: OpenBuffers, refresh_lenses: Callable[[], None]) -> None:
+        self._connection = connection
         self._buffers = buffers
         self._refresh_lenses = refresh_lenses
         self._reviews: dict[int, _Review] = {}
@@ -50,7 +50,7 @@ class PendingHunks:
         try:
             self.show()
             waiting = f"hermesd: {count(len(request.hunks), 'hunk')} to accept or reject, with a code action."
-            self._link.show("\n".join([waiting, request.view.title, *request.notes]))
+            self._connection.show("\n".join([waiting, request.view.title, *request.notes]))
             await review.done.wait()
         finally:
             del self._reviews[number]
@@ -60,10 +60,10 @@ class PendingHunks:
     def decide(self, accept: bool, number: int, hunk_id: str | None = None, reason: str = "") -> None:
         """With no hunk, all that still wait."""
         if (review := self._reviews.get(number)) is None:
-            self._link.show("hermesd: That proposal is no longer open.")
+            self._connection.show("hermesd: That proposal is no longer open.")
             return
         if review.pause and not review.pause.admits_input():
-            self._link.show("hermesd: That came too soon to be an answer. Wait a moment, then try again.")
+            self._connection.show("hermesd: That came too soon to be an answer. Wait a moment, then try again.")
             return
         for name in [name for name in review.waiting if hunk_id in (None, name)]:
             del review.waiting[name]
@@ -86,14 +86,16 @@ class PendingHunks:
             )
             by_uri.setdefault(document.uri, []).append(diagnostic)
         for uri, diagnostics in by_uri.items():
-            self._link.notify(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, types.PublishDiagnosticsParams(uri, diagnostics))
+            self._connection.notify(
+                types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, types.PublishDiagnosticsParams(uri, diagnostics)
+            )
         self._marked = {uri for uri, diagnostics in by_uri.items() if diagnostics}
         self._refresh_lenses()
 
     def lenses(self, uri: str) -> list[types.CodeLens]:
         lenses = []
         for review, lens in self._lenses(uri):
-            if review.pause is None and self._link.has_user:
+            if review.pause is None and self._connection.has_user:
                 review.pause = Pause()
                 review.pause.restart()
             lenses.append(lens)

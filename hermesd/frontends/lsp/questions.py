@@ -10,7 +10,7 @@ from msgspec import Struct
 from hermesd.core.errors import Disconnected, HermesError
 from hermesd.core.pause import Pause
 from hermesd.core.text import one_line
-from hermesd.frontends.lsp.link import LspConnection
+from hermesd.frontends.lsp.connection import LspConnection
 
 ANSWER = "hermesd.answer"
 _LATER = "Decide later"
@@ -32,21 +32,21 @@ class _Waiting(Struct):
 class PendingQuestions:
     """A dialog opens only when the user calls for it, since it would take what they are typing as its answer."""
 
-    def __init__(self, link: LspConnection, refresh_lenses: Callable[[], None]) -> None:
-        self._link = link
+    def __init__(self, connection: LspConnection, refresh_lenses: Callable[[], None]) -> None:
+        self._connection = connection
         self._refresh_lenses = refresh_lenses
         self._waiting: dict[int, _Waiting] = {}
         self._numbers = itertools.count(1)
 
     async def ask(self, dialog: Dialog, place: types.Location) -> str | None:
         """`place` is where the turn began, and where the question gets its code lens."""
-        if not self._link.has_user:
+        if not self._connection.has_user:
             return dialog.choices.get(await self._show(dialog.text, list(dialog.choices)))
         waiting = _Waiting(dialog, place, asyncio.get_running_loop().create_future())
         self._waiting[number := next(self._numbers)] = waiting
         try:
             self._refresh_lenses()
-            self._link.show(f'hermesd: Use the code action "Answer" for: {one_line(dialog.title, 60)}')
+            self._connection.show(f'hermesd: Use the code action "Answer" for: {one_line(dialog.title, 60)}')
             return await waiting.answer
         finally:
             del self._waiting[number]
@@ -55,7 +55,7 @@ class PendingQuestions:
     async def open(self, number: int) -> None:
         """The first choice is what Enter or Space picks, so it answers nothing. Nor does closing the dialog."""
         if (waiting := self._waiting.get(number)) is None:
-            return self._link.show("hermesd: That question is no longer open.")
+            return self._connection.show("hermesd: That question is no longer open.")
         if waiting.on_show:
             return None
         choices, pause, waiting.on_show = waiting.dialog.choices, Pause(), True
@@ -87,7 +87,7 @@ class PendingQuestions:
         actions = [types.MessageActionItem(label) for label in labels]
         params = types.ShowMessageRequestParams(types.MessageType.Info, f"hermesd: {text}", actions)
         try:
-            chosen = await self._link.request(types.WINDOW_SHOW_MESSAGE_REQUEST, params)
+            chosen = await self._connection.request(types.WINDOW_SHOW_MESSAGE_REQUEST, params)
         except Disconnected:
             raise
         except HermesError:

@@ -5,27 +5,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+import anyio
 import msgspec
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
 from hermesd import __version__
-from hermesd.agent import checks, loop
-from hermesd.agent.directory import Directory
-from hermesd.agent.services import Background
-from hermesd.agent.turn import Turn
+from hermesd.core.entries import Part, Spec
 from hermesd.core.errors import HermesError
-from hermesd.core.events import StopReason
 from hermesd.core.frontend import Peer
+from hermesd.core.tasks import Tasks
 from hermesd.core.text import one_line
 from hermesd.frontends.lsp import actions
+from hermesd.frontends.lsp.action_turn import ActionTurn
 from hermesd.frontends.lsp.buffers import OpenBuffers
+from hermesd.frontends.lsp.connection import LspConnection
 from hermesd.frontends.lsp.hunks import ACCEPT, REJECT, PendingHunks
-from hermesd.frontends.lsp.link import LspConnection
 from hermesd.frontends.lsp.questions import ANSWER, PendingQuestions
-from hermesd.frontends.lsp.task import Task
 from hermesd.languages import problems
 from hermesd.languages.positions import Positions, path_of
+from hermesd.runtime.facade import Runtime
+from hermesd.runtime.handle import FindProblems
 from hermesd.workspace import git
 
 _CANCEL = "hermesd.cancel"
@@ -38,20 +38,20 @@ class _Decision(msgspec.Struct, array_like=True):
     reason: str = ""
 
 
-async def serve(directory: Directory, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    await _Server(directory, peer, LspConnection(reader, writer)).run()
+async def serve(runtime: Runtime, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    await _Server(runtime, peer, LspConnection(reader, writer)).run()
 
 
 class _Server:
-    def __init__(self, directory: Directory, peer: Peer, link: LspConnection) -> None:
-        self._directory = directory
+    def __init__(self, runtime: Runtime, peer: Peer, connection: LspConnection) -> None:
+        self._runtime = runtime
         self._peer = peer
-        self._link = link
-        self._background = Background()
-        self._buffers = OpenBuffers(link, self._background)
-        self._hunks = PendingHunks(link, self._buffers, self._refresh_lenses)
-        self._questions = PendingQuestions(link, self._refresh_lenses)
-        self._tasks: dict[str, Task] = {}
+        self._connection = connection
+        self._tasks = Tasks()
+        self._buffers = OpenBuffers(connection, self._tasks)
+        self._hunks = PendingHunks(connection, self._buffers, self._refresh_lenses)
+        self._questions = PendingQuestions(connection, self._refresh_lenses)
+        self._turns: dict[str, ActionTurn] = {}
         self._folders: list[Path] = []
         self._shows_progress = self._refreshes_lenses = False
         handlers: dict[str, Callable[[Any], object]] = {
@@ -67,16 +67,15 @@ class _Server:
             types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: self._folders_changed,
             types.WINDOW_WORK_DONE_PROGRESS_CANCEL: lambda params: self._cancel(params.token),
         }
-        link.handle(handlers, self._lose_track)
+        connection.handle(handlers, self._lose_track)
 
     async def run(self) -> None:
-        editors = self._directory.services.files.editors
-        editors[self._buffers] = self._peer.editor
         try:
-            await self._link.listen()
+            with self._runtime.editing(self._peer, self._buffers):
+                await self._connection.listen()
         finally:
-            del editors[self._buffers]
-            await self._background.stop()
+            with anyio.CancelScope(shield=True):
+                await self._tasks.stop()
 
     def _initialize(self, params: object) -> dict[str, object]:
         offered, buffers = _at(params, "capabilities"), self._buffers
@@ -86,7 +85,7 @@ class _Server:
         buffers.versioned = _at(offered, "workspace", "workspaceEdit", "documentChanges") is True
         self._shows_progress = _at(offered, "window", "workDoneProgress") is True
         self._refreshes_lenses = _at(offered, "workspace", "codeLens", "refreshSupport") is True
-        self._link.has_user = None not in (_at(params, "clientInfo"), _at(offered, "textDocument", "codeAction"))
+        self._connection.has_user = None not in (_at(params, "clientInfo"), _at(offered, "textDocument", "codeAction"))
         uris = [_at(folder, "uri") for folder in _listed(_at(params, "workspaceFolders"))] or [_at(params, "rootUri")]
         self._folders = [path for uri in uris if (path := path_of(str(uri)))]
         capabilities = {
@@ -114,7 +113,9 @@ class _Server:
 
     def _lose_track(self, uri: str) -> None:
         self._closed(uri)
-        self._link.show(f"hermesd: A change to {uri} was unreadable. Save and reopen it.", types.MessageType.Warning)
+        self._connection.show(
+            f"hermesd: A change to {uri} was unreadable. Save and reopen it.", types.MessageType.Warning
+        )
 
     def _changed(self, params: types.DidChangeTextDocumentParams) -> None:
         self._buffers.changed(params)
@@ -127,7 +128,7 @@ class _Server:
         """Those that answer come last, so that none takes the place of an entry that the user picks by habit."""
         document = self._buffers.document(path_of(params.text_document.uri))
         found = actions.offered(params, Positions(document.text, self._buffers.encoding)) if document else []
-        stop = [types.Command("Stop", _CANCEL)] if self._tasks else []
+        stop = [types.Command("Stop", _CANCEL)] if self._turns else []
         for command in (*self._questions.commands(), *self._hunks.commands(params), *stop):
             found.append(types.CodeAction(f"hermesd: {command.title}", kind="quickfix", command=command))
         return [action for action in found if not params.context.only or action.kind in params.context.only]
@@ -137,12 +138,12 @@ class _Server:
         try:
             if params.command == actions.RUN:
                 request = msgspec.convert(params.arguments, tuple[actions.TaskName, str, _Line, _Line, str])
-                self._background.start(self._work(*request))
+                self._tasks.start(self._work(*request))
             elif params.command in (ACCEPT, REJECT):
                 decision = msgspec.convert(params.arguments, _Decision)
                 self._hunks.decide(params.command == ACCEPT, decision.review, decision.hunk, decision.reason)
             elif params.command == ANSWER:
-                self._background.start(self._questions.open(*msgspec.convert(params.arguments, tuple[int])))
+                self._tasks.start(self._questions.open(*msgspec.convert(params.arguments, tuple[int])))
             elif params.command == _CANCEL:
                 self._cancel(None)
             else:
@@ -151,16 +152,16 @@ class _Server:
             raise JsonRpcInvalidParams(f"Bad arguments for {params.command}: {error}") from None
 
     def _cancel(self, token: int | str | None) -> None:
-        for name, task in self._tasks.items():
+        for name, turn in self._turns.items():
             if token in (None, name):
-                task.session.cancel()
+                turn.session.cancel()
 
     def _refresh_lenses(self) -> None:
-        if self._link.open and self._refreshes_lenses:
-            self._background.start(self._link.request(types.WORKSPACE_CODE_LENS_REFRESH))
+        if self._connection.open and self._refreshes_lenses:
+            self._tasks.start(self._connection.request(types.WORKSPACE_CODE_LENS_REFRESH))
 
     async def _work(self, name: actions.TaskName, uri: str, first: int, last: int, detail: str) -> None:
-        path, task = path_of(uri), None
+        path, turn = path_of(uri), None
         try:
             if path is None:
                 raise HermesError("Save this buffer to a file first.")
@@ -168,31 +169,29 @@ class _Server:
             root = max(holding, key=lambda folder: len(folder.parts), default=git.work_tree(path.parent) or path.parent)
             document = self._buffers.document(path)
             text = Positions(document.text, self._buffers.encoding) if document else None
-            session = await self._directory.create(self._peer, str(root))
+            session = await self._runtime.create(self._peer, Spec(str(root)))
             place = types.Location(uri, types.Range(types.Position(first, 0), types.Position(first, 0)))
-            task = Task(session, self._peer, self._link, self._hunks, self._questions, place)
-            await session.attach(task)
+            turn = ActionTurn(session, self._peer, self._connection, self._hunks, self._questions, place)
+            await session.attach(turn)
             if self._shows_progress:
-                await task.begin_progress(one_line(f"{name.capitalize()} {detail}", 60))
-            self._tasks[session.id] = task
+                await turn.begin_progress(one_line(f"{name.capitalize()} {detail}", 60))
+            self._turns[session.id] = turn
 
-            async def work() -> StopReason:
-                turn, said = Turn(session, task), detail
+            async def write_prompt(find_problems: FindProblems) -> list[Part]:
+                said = detail
                 if name == "fix" and text and not detail:
-                    found = await checks.problems_at(turn, path, text.text, range(first + 1, last + 2))
-                    said = problems.listing(found)
-                parts = actions.prompt(name, path, str(path.relative_to(root)), first, last, said, text)
-                return await loop.converse(turn, parts)
+                    said = problems.listing(await find_problems(path, text.text, range(first + 1, last + 2)))
+                return actions.prompt(name, path, str(path.relative_to(root)), first, last, said, text)
 
-            reason = await session.run(task, work)
-            self._link.show(f"hermesd: {'Stopped.' if reason == 'cancelled' else task.answer or 'Done.'}")
+            reason = await session.prompt_about_code(turn, write_prompt)
+            self._connection.show(f"hermesd: {'Stopped.' if reason == 'cancelled' else turn.answer or 'Done.'}")
         except HermesError as error:
-            self._link.show(f"hermesd: {error}", types.MessageType.Error)
+            self._connection.show(f"hermesd: {error}", types.MessageType.Error)
         finally:
-            if task:
-                task.end_progress()
-                task.session.detach(task)
-                self._tasks.pop(task.session.id, None)
+            if turn:
+                turn.end_progress()
+                turn.session.detach(turn)
+                self._turns.pop(turn.session.id, None)
 
 
 def _at(value: object, *keys: str) -> object:

@@ -8,13 +8,15 @@ from urllib.parse import urljoin
 import anyio
 from msgspec import Meta
 
+from hermesd.agent.approval import authorise
+from hermesd.agent.tool import Call, Outcome, Tool
+from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import SECRET
 from hermesd.core.text import one_line
 from hermesd.policy.gate import Acts, Effect
 from hermesd.store.grants import Grant
-from hermesd.tools.tool import Call, Host, Outcome, Tool
 from hermesd.tools.web import pages
 from hermesd.tools.web.addresses import Url, refuse_private_literal
 from hermesd.tools.web.fetching import MAX_BYTES, Response, get_page
@@ -34,13 +36,13 @@ class WebExtract(Tool, frozen=True):
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Fetch {one_line(', '.join(self.urls), 200)}", "fetch")
 
-    async def effect(self, host: Host) -> Effect:
+    async def effect(self, turn: Turn) -> Effect:
         usable = []
         for text in self.urls:
             with contextlib.suppress(HermesError):
-                usable.append(_checked(text, host))
+                usable.append(_checked(text, turn))
         # Where none is usable, this says why without asking first.
-        return _fetching(usable or [_checked(self.urls[0], host)])
+        return _fetching(usable or [_checked(self.urls[0], turn)])
 
     async def run(self, call: Call) -> Outcome:
         assert isinstance(call.effect, Acts)
@@ -50,8 +52,8 @@ class WebExtract(Tool, frozen=True):
 
         async def read(text: str) -> None:
             try:
-                url, response, remarks = await self._follow(call, _checked(text, call.host), approved)
-                page = await pages.text_of(response, url, call.host.config.web.timeout_s)
+                url, response, remarks = await self._follow(call, _checked(text, call.turn), approved)
+                page = await pages.text_of(response, url, call.turn.config.web.timeout_s)
                 results[text] = Outcome(f"{one_line(str(url), 300)}\n{self._part(page, room, response.cut)}{remarks}")
             except HermesError as error:
                 results[text] = Outcome(f"{one_line(text, 300)}\n{error}", ok=False)
@@ -63,9 +65,9 @@ class WebExtract(Tool, frozen=True):
 
     async def _follow(self, call: Call, url: Url, approved: set[str]) -> tuple[Url, Response, str]:
         """Also gives what the user said on the way."""
-        host, remarks = call.host, ""
+        turn, remarks = call.turn, ""
         for hop in range(MAX_REDIRECTS + 1):
-            response = await get_page(url, host.config.web)
+            response = await get_page(url, turn.config.web)
             if 200 <= response.status < 300:
                 return url, response, remarks
             if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
@@ -74,10 +76,10 @@ class WebExtract(Tool, frozen=True):
                 break
             source = url.authority
             try:
-                url = _checked(urljoin(str(url), response.headers["location"]), host)
+                url = _checked(urljoin(str(url), response.headers["location"]), turn)
                 if url.authority not in approved:
                     view = CallView(f"Follow a redirect from {source} to {url.authority}", "fetch")
-                    remarks += await host.authorise(call.id, view, _fetching([url]))
+                    remarks += await authorise(turn, call.id, view, _fetching([url]))
                     approved.add(url.authority)
             except (HermesError, ValueError) as error:
                 raise HermesError(f"{source} redirects elsewhere, and that was not followed. {error}") from None
@@ -96,9 +98,9 @@ class WebExtract(Tool, frozen=True):
         return pages.as_data(page[self.offset : end]) + rest
 
 
-def _checked(text: str, host: Host) -> Url:
+def _checked(text: str, turn: Turn) -> Url:
     url = Url.parse(text)
-    refuse_private_literal(url, host.config.web.allow_private)
+    refuse_private_literal(url, turn.config.web.allow_private)
     return url
 
 

@@ -8,6 +8,8 @@ from urllib.parse import urlencode, urlsplit
 
 from msgspec import Meta, Struct
 
+from hermesd.agent.tool import Call, Outcome, Tool
+from hermesd.agent.turn import Turn
 from hermesd.core.config.web import BRAVE_KEY
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
@@ -15,7 +17,6 @@ from hermesd.core.suspicion import SECRET
 from hermesd.core.text import one_line, parse_json
 from hermesd.policy.gate import Acts, Effect
 from hermesd.store.grants import Grant
-from hermesd.tools.tool import Call, Host, Outcome, Tool
 from hermesd.tools.web.fetching import get_service
 from hermesd.tools.web.pages import as_data
 
@@ -45,8 +46,8 @@ class WebSearch(Tool, frozen=True):
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Search the web: {one_line(self.query, 200)}", "fetch")
 
-    async def effect(self, host: Host) -> Effect:
-        service = self._service(host)
+    async def effect(self, turn: Turn) -> Effect:
+        service = self._service(turn)
         return Acts(
             f"Search with {service.name} at {service.authority} for: {self.query}",
             "the query seems to hold a secret" if SECRET.search(self.query) else None,
@@ -55,9 +56,9 @@ class WebSearch(Tool, frozen=True):
         )
 
     async def run(self, call: Call) -> Outcome:
-        service = self._service(call.host)
+        service = self._service(call.turn)
         headers = {"Accept": "application/json", **service.headers}
-        response = await get_service(service.url, service.name, headers, call.host.config.web)
+        response = await get_service(service.url, service.name, headers, call.turn.config.web)
         if response.status != 200:
             advice = service.advice.get(response.status, "Check its address under [web] in config.toml.")
             raise HermesError(f"{service.name} answered with HTTP {response.status}. {advice}")
@@ -75,13 +76,13 @@ class WebSearch(Tool, frozen=True):
             raise HermesError(f"Nothing was found, and some of SearXNG's engines failed: {one_line(str(down), 300)}")
         return Outcome(as_data("\n".join(rows)) if rows else "Nothing was found.")
 
-    def _service(self, host: Host) -> _Service:
-        config = host.config.web
+    def _service(self, turn: Turn) -> _Service:
+        config = turn.config.web
         if config.searxng_url:
             base = config.searxng_url.rstrip("/").removesuffix("/search")
             advice = {403: "Add `json` to `search.formats` in its settings.yml.", **_TOO_MANY}
             return _Service("SearXNG", f"{base}/search?{urlencode({'q': self.query, 'format': 'json'})}", {}, advice)
-        if not (key := (host.peer.env.get(BRAVE_KEY) or config.brave_api_key or "").strip()):
+        if not (key := (turn.peer.env.get(BRAVE_KEY) or config.brave_api_key or "").strip()):
             raise HermesError(
                 "No search service is set up. The user can set `searxng_url` or `brave_api_key` under [web] in "
                 f"config.toml, or {BRAVE_KEY} in the editor's environment. web_extract works without one."

@@ -16,9 +16,9 @@ SILENT = {"command": "sh", "args": ["-c", "echo start $$ >> server.log; exec cat
 
 
 def test_start_up_loads_none_of_the_heavy_libraries():
-    code = "import sys, hermesd.daemon.server, hermesd.agent.commands, hermesd.cli.mcp; print(*sys.modules)"
+    code = "import sys, hermesd.daemon.server, hermesd.features.mcp, hermesd.cli.mcp; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "hermesd.tools.mcp.servers" in loaded
+    assert "hermesd.features.mcp.session_servers" in loaded
     assert not {"mcp", "mcp_types", "httpx2", "html_to_markdown"} & set(loaded)
 
 

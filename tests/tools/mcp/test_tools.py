@@ -5,7 +5,7 @@ import re
 import pytest
 from mcp_types import ImageContent
 
-from hermesd.tools.mcp.content import part_of
+from hermesd.features.mcp.content import part_of
 from tests.support.installation import eventually
 from tests.support.model import call
 from tests.tools.mcp import sdk_server

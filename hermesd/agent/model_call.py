@@ -1,0 +1,170 @@
+"""One call to the main model: a request that fits whichever model takes it, streamed, metered and logged."""
+
+import contextlib
+import secrets
+import sys
+from collections.abc import Callable, Sequence
+
+import anyio
+from anyio import to_thread
+from msgspec import structs
+
+from hermesd import plugins
+from hermesd.agent import compaction, context, installed
+from hermesd.agent.auxiliary import Auxiliary, transcript
+from hermesd.agent.compaction import THRESHOLD, Job
+from hermesd.agent.session import Session
+from hermesd.agent.turn import Turn
+from hermesd.core.config import Traits
+from hermesd.core.entries import Compacted, Message, ToolCall
+from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.events import TextStreamed, UsageChanged
+from hermesd.core.text import scrub
+from hermesd.providers.catalog import ASSUMED_WINDOW
+from hermesd.providers.exchange import Completion, ProviderError, Request
+from hermesd.providers.targets import Models, Target
+
+MAX_RESULT_CHARS = 60_000
+_MIN_RESULT_CHARS = 1200
+_PLUGIN_TIMEOUT_S = 120
+
+
+async def _by_plugin(
+    compactor: Callable[[str, str, int], str], earlier: str, messages: Sequence[Message], limit_tokens: int
+) -> str:
+    try:
+        with anyio.fail_after(_PLUGIN_TIMEOUT_S):
+            text = transcript(messages, sys.maxsize)
+            return scrub(await to_thread.run_sync(compactor, earlier, text, limit_tokens, abandon_on_cancel=True))
+    except (Exception, SystemExit) as error:
+        raise HermesError(f"The compactor plugin failed: {plugins.described(error)}") from None
+
+
+def _meter(session: Session) -> context.Meter:
+    return context.Meter()
+
+
+class ModelCaller:
+    def __init__(self, turn: Turn, models: Models) -> None:
+        self._turn = turn
+        self._session = turn.session
+        self._router = turn.session.services.router
+        self._models = models
+        self._closing = False
+        self._estimate = 0
+        self.window = ASSUMED_WINDOW
+        self.meter = turn.session.state(_meter)
+        self.meter.set_fixed(turn.history.began.system, installed.tools(turn.session).listed)
+
+    @property
+    def auxiliary(self) -> Auxiliary:
+        return Auxiliary(self._router, self._models.auxiliary, self._session.commit)
+
+    def result_limit_chars(self, calls: int) -> int:
+        """One result may fill an eighth of the window, and one step's results a quarter."""
+        return max(min(MAX_RESULT_CHARS, self.window // 2, self.window // calls), _MIN_RESULT_CHARS)
+
+    async def call(self, *, closing: bool = False) -> Completion:
+        self._closing, self._models = closing, await self._session.models(self._turn.peer)
+        try:
+            completion = await self._router.complete(self._models.chain, self)
+            answer = structs.replace(completion.answer, calls=() if closing else self._named(completion.answer.calls))
+            await self._session.commit(answer)
+        except BaseException:
+            # What the user has read stays in the conversation.
+            if partial := self._session.subscribers.take_streamed():
+                with contextlib.suppress(StorageError):
+                    await self._session.commit(partial)
+            raise
+        usage = answer.usage
+        if usage and usage.input_tokens:
+            self.meter.correct(self._estimate, usage.input_tokens)
+            self.report_usage(usage.input_tokens + usage.output_tokens)
+        else:
+            self.report_usage(self._estimate + self.meter.of([answer]))
+        return Completion(answer, completion.finish)
+
+    def report_usage(self, used_tokens: int) -> None:
+        self._turn.publish(UsageChanged(used_tokens, self.window, self._turn.history.spent.cost_usd))
+
+    async def learn_window(self) -> None:
+        async with self._router.embedded.serving(self._models.chain[0]) as target:
+            self.window = (await self._router.catalog.traits(target)).context_window or ASSUMED_WINDOW
+
+    async def compact(self, window: int, focus: str | None = None) -> bool:
+        """Compacts the context, and says whether that gained anything. A focus means that the user asked for it."""
+        name = self._session.config.model.compactor
+
+        async def summarise(earlier: str, messages: Sequence[Message], limit_tokens: int) -> str | None:
+            try:
+                if compactor := plugins.load("compactors").get(name) if name else None:
+                    return await _by_plugin(compactor, earlier, messages, limit_tokens)
+                return await self.auxiliary.summary(earlier, messages, limit_tokens, focus or "")
+            except StorageError:
+                raise
+            except HermesError as error:
+                await self.notify(f"The summary failed, so older messages were reduced to an outline instead. {error}")
+                return None
+
+        def carry(plan: Compacted, fits: Callable[[str], bool]) -> str:
+            carried = ""
+            for feature in installed.features(self._session):
+                carried += feature.carry(history, plan, lambda text: fits(carried + text))  # noqa: B023
+            return carried
+
+        history = self._turn.history
+        entry = await compaction.compact(Job(history, self.meter, window, summarise, carry, focus is not None))
+        if entry is None:
+            return False
+        if entry.keep_from > history.compaction.keep_from and focus is None:
+            await self.notify("Older messages were summarised to fit the model's context. The log keeps them all.")
+        await self._session.commit(entry)
+        return True
+
+    async def request(self, target: Target, traits: Traits, overflowed: bool) -> Request:
+        history, meter = self._turn.history, self.meter
+        self.window = traits.context_window or ASSUMED_WINDOW
+        messages = context.messages(history)
+        self._estimate = meter.request(messages)
+        if overflowed or self._estimate > THRESHOLD * self.window:
+            gained = await self.compact(min(self.window, self._estimate) if overflowed else self.window)
+            messages = context.messages(history)
+            self._estimate = meter.request(messages)
+            if self._estimate > self.window or (overflowed and not gained):
+                raise ProviderError(
+                    f"the instructions and this prompt need about {self._estimate:,} tokens, which is too long for "
+                    f"its context window of {self.window:,}. Shorten the prompt, serve the model with a larger window "
+                    "(16,000 or more), or choose another with /model",
+                    400,
+                )
+        if traits.vision is False:
+            messages = await self.auxiliary.without_images(messages, history.descriptions)
+        system, effort = history.began.system, self._session.effort
+        return Request(
+            system,
+            messages,
+            installed.tools(self._turn.session).listed,
+            effort,
+            self._closing,
+            cache_key=self._session.id,
+        )
+
+    def stream(self, event: TextStreamed) -> None:
+        self._turn.publish(event)
+
+    def discard(self) -> bool:
+        partial = self._session.subscribers.take_streamed()
+        return bool(partial and partial.text)
+
+    async def notify(self, text: str) -> None:
+        await self._turn.notify(text)
+
+    def _named(self, calls: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
+        """Editors and providers both need ids that are unique in a session, and servers omit and reuse them."""
+        named: dict[str, ToolCall] = {}
+        for call in calls:
+            taken = not call.id or call.id in named or call.id in self._turn.history.call_ids
+            # Nine letters and digits is the only form that every provider takes.
+            call_id = secrets.token_hex(5)[:9] if taken else call.id
+            named[call_id] = structs.replace(call, id=call_id)
+        return tuple(named.values())

@@ -1,0 +1,85 @@
+"""What a tool is, what it is given, and what it gives back."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar
+
+from msgspec import Struct
+
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import CallView, Diff, Image
+from hermesd.core.errors import InvalidInput
+from hermesd.policy.gate import Effect, Reads
+from hermesd.providers.exchange import Json, ToolSpec
+from hermesd.workspace import path_names
+from hermesd.workspace.proposal import Proposal
+
+
+class Outcome(Struct, frozen=True):
+    text: str
+    ok: bool = True
+    images: tuple[Image, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    exit_code: int | None = None
+    seen: dict[str, str] = {}
+    skill: str | None = None  # the skill that the text holds
+    output_chars: int = 0  # how much of the text is a command's own output
+    # These two are not logged.
+    rejected: bool = False  # by the user
+    data: Json = {}  # the result in the form that a script gets
+
+
+class Call(Struct):
+    id: str
+    turn: Turn
+    limit_chars: int  # the most that the result may hold
+    effect: Effect = Reads()
+    interrupted: Outcome | None = None  # what a tool wants reported if the call is cancelled
+
+
+class Tool(Struct, frozen=True):
+    """One call's arguments. A subclass's docstring and fields are the description and schema that the model sees."""
+
+    name: ClassVar[str]
+    listed: ClassVar[bool] = True  # False leaves it to be found with tool_search
+    alone: ClassVar[bool] = False  # True keeps its place in a batch, whatever its effect
+    # True runs it without any argument that it does not know, as a call that is shown as a read or a search does.
+    lenient: ClassVar[bool] = False
+    owner_only: ClassVar[bool] = False  # True keeps it from subagents and scheduled runs
+    scriptable: ClassVar[bool] = True  # False keeps it from scripts
+
+    def view(self, cwd: Path) -> CallView:
+        raise NotImplementedError
+
+    async def effect(self, turn: Turn) -> Effect:
+        raise NotImplementedError
+
+    async def run(self, call: Call) -> Outcome | Proposal:
+        """A tool that edits only proposes. Raises HermesError for a failure that the model should hear of."""
+        raise NotImplementedError
+
+
+class Listing(Struct, frozen=True):
+    """A tool as the registry holds it."""
+
+    spec: ToolSpec
+    build: Callable[[Json], Tool]  # from a call's arguments; raises InvalidInput
+    listed: bool
+    toolset: str
+    schema: Json | None = None  # what the arguments are fitted to first; with none, `build` gets them as they came
+    owner_only: bool = False
+    scriptable: bool = True
+
+
+def resolve(cwd: Path, path: str) -> Path:
+    """The file that a model means by a path. The gate and the tool both get it from here."""
+    if not path.strip() or "\0" in path or len(path) > 4096:
+        raise InvalidInput(f"{path[:80]!r} is not a usable path.")
+    joined = path_names.on_disk(cwd / os.path.expanduser(path))
+    # After a link, `..` is the parent of where the link leads.
+    return Path(os.path.realpath(joined)) if ".." in joined.parts else joined
+
+
+def shown(cwd: Path, path: Path) -> str:
+    return str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)

@@ -1,0 +1,90 @@
+"""The start of a turn: the frozen system prompt, the user's message with its attachments, and the title."""
+
+import contextlib
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from hermesd import plugins
+from hermesd.agent import installed, system_prompt
+from hermesd.agent.auxiliary import Auxiliary
+from hermesd.agent.model_call import ModelCaller
+from hermesd.agent.session import Session
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import Noted, Part, Prompted, Resource, Text
+from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.core.text import one_line
+from hermesd.languages.positions import path_of
+from hermesd.workspace.lines import to_lf
+
+_MAX_INLINED_CHARS = 20_000
+
+
+async def open_turn(turn: Turn, parts: Sequence[Part]) -> ModelCaller:
+    session, history = turn.session, turn.history
+    if not any(not isinstance(part, Text) or part.text.strip() for part in parts):
+        raise InvalidInput("The prompt is empty.")
+    if not turn.cwd.is_dir():
+        raise InvalidInput(
+            "This session's worktree no longer exists. `/worktree leave` goes back to its own folder."
+            if history.worktree
+            else f"{turn.cwd} no longer exists. Restore it, or load the session from the project's new place."
+        )
+    models = await turn.models()
+    warnings: list[str] = []
+    if not history.began.system:
+        began, warnings = await system_prompt.build(turn)
+        # The user has heard all of it before a subagent starts.
+        warnings = [*warnings, *models.unusable, *plugins.faults] if turn.top is turn else []
+        await turn.commit(began)
+    if "plan" in (turn.mode, history.prompted_mode):
+        await turn.commit(Noted(system_prompt.PLAN_MODE if turn.mode == "plan" else system_prompt.LEFT_PLAN_MODE))
+    for feature in installed.features(session):
+        await feature.before_prompt(turn, Prompted(tuple(parts)).text)
+    message = await _with_attachments(turn, parts)
+    await session.commit(message, skip=turn.frontend)
+    notices, session.notices = session.notices, []
+    for warning in (*notices, *warnings):
+        await turn.notify(warning)
+    model = ModelCaller(turn, models)
+    if session.info.title is None:
+        await session.rename(one_line(message.text, 60) or "Attachment")
+        if session.config.model.titles and message.text:
+            session.tasks.start(_improve_title(session, model.auxiliary, message.text))
+    return model
+
+
+async def take_steering(turn: Turn) -> None:
+    while steering := turn.session.turns.steering:
+        message = await _with_attachments(turn, steering[0])
+        del steering[0]
+        await turn.commit(structs.replace(message, joined=True))
+
+
+async def _with_attachments(turn: Turn, parts: Sequence[Part]) -> Prompted:
+    """A link to a small workspace file brings its text, which saves the model a step."""
+    filled: list[Part] = []
+    seen: dict[str, str] = {}
+    for part in parts:
+        if (
+            isinstance(part, Resource)
+            and "#" not in part.uri
+            and (path := path_of(part.uri))
+            and not turn.territory.protection(path)
+        ):
+            with contextlib.suppress(HermesError):
+                view = await turn.files.open(path)
+                if view.content and (text := view.content.text) is not None:
+                    if part.text is None and len(text) <= _MAX_INLINED_CHARS:
+                        part = Resource(part.uri, to_lf(text))
+                    if part.text is not None and to_lf(part.text) == to_lf(text):
+                        seen |= turn.session.seen.note(view.real, text)
+        filled.append(part)
+    return Prompted(tuple(filled), seen)
+
+
+async def _improve_title(session: Session, auxiliary: Auxiliary, text: str) -> None:
+    provisional = session.info.title
+    await session.turns.idle()  # A local model serves one request at a time, and the answer comes first.
+    if (title := await auxiliary.title(text)) and session.info.title == provisional:
+        await session.rename(title)

@@ -1,1 +1,0 @@
-"""Taking changes back, turn by turn, around whatever the user has done since."""

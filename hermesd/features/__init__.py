@@ -1,0 +1,1 @@
+"""One folder for each feature, with its tools, commands and state. None knows another; `runtime` lists them."""

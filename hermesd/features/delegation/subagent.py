@@ -1,0 +1,169 @@
+"""Subagents. Each has a session of its own in memory; what lasts of its work is logged in its parent's."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from typing import Literal, TypeVar
+
+import anyio
+from anyio import to_thread
+from msgspec import Struct, structs
+
+from hermesd.agent import loop
+from hermesd.agent.history import History
+from hermesd.agent.session import Session
+from hermesd.agent.tool import Call, Outcome
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import (
+    Answered,
+    CallEnded,
+    CallView,
+    Configured,
+    Decided,
+    Edited,
+    Entry,
+    Noticed,
+    Spec,
+    Spent,
+    Text,
+)
+from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.events import CallAllowed, CallStarted, Event, OutputStreamed
+from hermesd.core.frontend import Frontend, Permission, Question, Reply
+from hermesd.core.text import one_line
+from hermesd.store.database import Statement
+from hermesd.tools import worktree_merge
+from hermesd.workspace import worktrees
+
+Shown = TypeVar("Shown", bound=CallStarted | CallEnded)
+
+_BRIEF = (
+    "You are a subagent. Another agent gave you the task below and sees only your last message, so make that a whole "
+    "report: what you found or changed, with paths, how you checked it, and what is left. You cannot ask questions."
+)
+
+
+class Subtask(Struct, frozen=True):
+    goal: str
+    context: str = ""
+    role: Literal["leaf", "orchestrator"] | None = None
+
+
+class _Slots(asyncio.Semaphore):
+    """Limits how many of a session's subagents work at once."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.config.delegation.max_parallel)
+
+
+class _Subagent(Session):
+    """A session that is not stored. It shares its parent's id, under which the files that it edits are kept."""
+
+    def __init__(self, parent: Turn, label: str, subtask: Subtask, worktree: str | None) -> None:
+        above, limits, history = parent.session, parent.config.delegation, History()
+        self.depth: int = above.depth + 1 if isinstance(above, _Subagent) else 1
+        may_delegate = subtask.role == "orchestrator" and self.depth < limits.max_depth
+        spec = Spec(
+            above.info.cwd,
+            above.info.directories,
+            serves="agent",
+            grants=above.history.spec.grants,
+            withheld=above.history.spec.withheld + (() if may_delegate else ("delegate_task",)),
+            settings=Configured(
+                above.mode, limits.model or above.history.model, above.history.effort, above.history.tools
+            ),
+            worktree=worktree or above.history.worktree,
+        )
+        history.append(spec)
+        super().__init__(above.services, structs.replace(above.info, title=label), history, above.config, above)
+        self.relay = _Relay(parent, label)
+        self.subscribers.join(self.relay)
+        self._above, self._apart = above, worktree is not None
+
+    async def commit(self, entry: Entry, also: Sequence[Statement] = (), *, skip: Frontend | None = None) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._committing:
+                await self._pass_on(entry, also)
+                self.history.append(entry)
+                self.subscribers.publish(entry, self.relay)
+
+    async def _pass_on(self, entry: Entry, also: Sequence[Statement]) -> None:
+        """Logs, in the parent's session, what has to last."""
+        if isinstance(entry, CallEnded):
+            await self._above.commit(
+                structs.replace(self.relay.as_parents(entry), seen={}, images=(), skill=None), also
+            )
+        elif isinstance(entry, Answered) and entry.usage:
+            await self._above.commit(Spent(entry.usage), also)
+        elif isinstance(entry, Noticed | Spent | Decided) or (isinstance(entry, Edited) and not self._apart):
+            await self._above.commit(entry, also)
+        elif also:
+            await self.services.database.write(*also)
+
+
+class _Relay:
+    """Shows a subagent's calls and requests as its parent's."""
+
+    def __init__(self, parent: Turn, label: str) -> None:
+        self.peer, self.buffers = parent.peer, parent.frontend.buffers
+        self._parent, self._label = parent, label
+        self._prefix = f"sub-{secrets.token_hex(4)}-"
+
+    def publish(self, event: Event) -> None:
+        if isinstance(event, CallStarted | CallEnded):
+            self._parent.publish(self.as_parents(event))
+        elif isinstance(event, CallAllowed | OutputStreamed):
+            self._parent.publish(structs.replace(event, call_id=self._prefix + event.call_id))
+
+    async def ask(self, request: Permission | Question) -> Reply:
+        if isinstance(request, Permission):
+            request = structs.replace(request, view=self._titled(request.view))
+        request = structs.replace(request, call_id=self._prefix + request.call_id)
+        return await self._parent.session.subscribers.ask(request, self._parent.frontend)
+
+    def as_parents(self, event: Shown) -> Shown:
+        return structs.replace(event, call_id=self._prefix + event.call_id, view=self._titled(event.view))
+
+    def _titled(self, view: CallView) -> CallView:
+        return structs.replace(view, title=f"{self._label}: {view.title}")
+
+
+async def delegate(call: Call, subtask: Subtask, number: int, *, isolated: bool) -> Outcome:
+    turn, label = call.turn, f"Subagent {number}"
+    async with turn.session.state(_Slots):
+        turn.publish(OutputStreamed(call.id, f"{label} started: {one_line(subtask.goal, 100)}\n"))
+        try:
+            outcome = await (_apart if isolated else _work)(turn, label, subtask)
+        except StorageError:
+            raise
+        except HermesError as error:
+            outcome = Outcome(f"The subagent failed: {error}", ok=False)
+        turn.publish(OutputStreamed(call.id, f"{label} {'finished' if outcome.ok else 'failed'}.\n"))
+    return outcome
+
+
+async def _apart(turn: Turn, label: str, subtask: Subtask) -> Outcome:
+    if turn.mode == "plan":  # Nothing can change, so there is nothing to keep apart.
+        return await _work(turn, label, subtask)
+    worktree = await to_thread.run_sync(worktrees.create, turn.home, turn.cwd, turn.env)
+    try:
+        outcome = await _work(turn, label, subtask, worktree.name)
+        text, _ = await worktree_merge.bring_back(turn, worktree)
+    except BaseException:
+        if left := await worktree_merge.put_away(turn, worktree):
+            await turn.notify(left)
+        raise
+    return structs.replace(outcome, text=f"{outcome.text}\n\n{text}")
+
+
+async def _work(turn: Turn, label: str, subtask: Subtask, worktree: str | None = None) -> Outcome:
+    child = _Subagent(turn, label, subtask, worktree)
+    parts = [Text("\n\n".join(filter(None, (_BRIEF, f"Task: {subtask.goal}", subtask.context))))]
+    try:
+        reason = await loop.converse(Turn(child, child.relay, turn), parts, turn.config.delegation.max_steps)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await child.close()
+    said = [entry.text for _, entry in child.history.branch() if isinstance(entry, Answered) and entry.text.strip()]
+    stopped = "" if reason == "end_turn" else "\n[The subagent stopped at a limit, so its work may be unfinished.]"
+    return Outcome((said[-1] if said else "The subagent gave no report.") + stopped)

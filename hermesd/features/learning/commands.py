@@ -1,0 +1,134 @@
+"""/learned, /memory, /search and /reflect. The command line uses the same functions."""
+
+import time
+from datetime import datetime
+
+from anyio import to_thread
+
+from hermesd.agent.feature import Command
+from hermesd.agent.services import Services
+from hermesd.agent.session import Session
+from hermesd.agent.turn import Turn
+from hermesd.core.errors import InvalidInput
+from hermesd.core.frontend import Peer
+from hermesd.core.text import clip, count, fenced, one_line
+from hermesd.features.learning.learner import Learner
+from hermesd.knowledge import ledger, memory, notes, recall
+from hermesd.knowledge.authoring import Author
+from hermesd.store import learned
+from hermesd.store.learned import Lesson
+
+LEARNED_HINT = "number | revert number | accept number | rollback date"
+_MAX_ROWS = 200
+
+
+async def on_learned(services: Services, project: str, argument: str) -> str:
+    book = services.library.ledger
+    match argument.split(maxsplit=1):
+        case []:
+            rows = [_row(lesson) for lesson in await learned.of_project(services.database, project, 30)]
+            waiting = services.state(Learner).waiting
+            waits = {waiting[name][1] for name in await learned.unreflected(services.database) if name in waiting}
+            head = f"`/learned {LEARNED_HINT}`\n" if rows else "Nothing has been learned here yet."
+            return "\n".join([head, *rows, *(f"\nA reflection is waiting. {why}" for why in waits)])
+        case ["revert", number]:
+            return f"Reverted: {(await book.revert(_number(number))).summary}"
+        case ["accept", number]:
+            return f"Applied: {(await book.accept(_number(number))).summary}"
+        case ["rollback", date]:
+            reverted, stuck = await book.roll_back(project, moment_of(date))
+            return "\n".join([f"Reverted {count(len(reverted), 'change')}.", *map(_row, reverted), *stuck])
+        case ["show", number] | [number]:
+            lesson = await learned.find(services.database, _number(number))
+            where = f", in session {lesson.session}" if lesson.session else ""
+            quote = f"\n{fenced(lesson.evidence)}" if lesson.evidence else ""
+            return f"{_row(lesson)}\n\nFrom {lesson.source}{where}.{quote}\n{fenced(ledger.diff(lesson), 'diff')}"
+    raise InvalidInput(f"Use `/learned {LEARNED_HINT}`.")
+
+
+def moment_of(date: str) -> float:
+    try:
+        return datetime.fromisoformat(date.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise InvalidInput(
+            f"{date[:40]!r} is not a date such as 2026-01-31, or a time such as 2026-01-31T09:30."
+        ) from None
+
+
+async def _learned(turn: Turn, argument: str) -> str:
+    return await on_learned(turn.session.services, turn.project, argument)
+
+
+async def on_memory(services: Services, author: Author, argument: str) -> str:
+    action, _, text = argument.partition(" ")
+    shelves = memory.shelves(author.home, author.project or "")
+    found = {shelf: await to_thread.run_sync(notes.read, shelf.path) for shelf in shelves}
+    if action == "add":
+        everywhere, _, rest = text.partition(" ")
+        shelf, text = (shelves[0], rest) if everywhere == "--global" else (shelves[2], text)
+        if any(notes.same(note.text, text) for note in found[shelf]):
+            return "That is known already."
+        lesson = author.memory(shelf.path, None, notes.new(text, author.source, "high"))
+    elif action == "forget":
+        fitting = [(shelf.path, note) for shelf, entries in found.items() for note in memory.find(entries, text)]
+        if len(fitting) != 1:
+            raise InvalidInput(f"{'Several entries hold' if fitting else 'No entry holds'} that text.")
+        lesson = author.memory(*fitting[0], None)
+    elif action:
+        raise InvalidInput("Use `/memory`, `/memory add [--global] TEXT` or `/memory forget TEXT`.")
+    else:
+        rows = []
+        for shelf in filter(found.__getitem__, shelves):
+            rows += ["", f"**{shelf.title.capitalize()}** ({shelf.path})"]
+            rows += [f"- {one_line(note.text, 300)} _({note.provenance})_" for note in found[shelf][-_MAX_ROWS:]]
+        return "\n".join(rows[1:]) or "Memory is empty. `/memory add TEXT` adds to this project's."
+    return ledger.notice(await services.library.ledger.learn(lesson)).text
+
+
+async def _memory(turn: Turn, argument: str) -> str:
+    return await on_memory(turn.session.services, turn.author("the user"), argument)
+
+
+async def _search(turn: Turn, argument: str) -> str:
+    query = argument.removeprefix("--all ")
+    hits = await turn.session.services.library.search(
+        turn.config, query, turn.project if query == argument else None, 10
+    )
+    rows = [
+        f"- **{hit.session.title}** ({_day(hit.message.at)}, `{hit.session.id[:8]}`): "
+        f"{one_line(recall.excerpt(clip(hit.message.text, 20_000), query, 240), 250)}"
+        for hit in hits
+    ]
+    return "\n".join(rows) or "Nothing found. `/search --all WORDS` looks in every project."
+
+
+async def _reflect(turn: Turn, _: str) -> str:
+    return await on_reflect(turn.session, turn.peer)
+
+
+async def on_reflect(session: Session, peer: Peer) -> str:
+    lessons = await session.services.state(Learner).reflect_now(session, peer)
+    return "\n".join(f"- {ledger.notice(lesson).text}" for lesson in lessons) or "There was nothing new to learn."
+
+
+def _row(lesson: Lesson) -> str:
+    state = "" if lesson.state == "applied" else f", {lesson.state}"
+    return f"- {lesson.id} ({_day(lesson.at)}, {'project' if lesson.project else 'global'}{state}): {lesson.summary}"
+
+
+def _day(moment: float) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(moment))
+
+
+def _number(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise InvalidInput(f"Use `/learned {LEARNED_HINT}`.")
+    return int(text.strip()[:20])
+
+
+COMMANDS = (
+    Command("learned", "Show what was learned, or take it back", _learned, LEARNED_HINT),
+    Command("memory", "Show or change what is remembered", _memory, "add text | forget text"),
+    Command("reflect", "Draw lessons from this session now", _reflect),
+    Command("search", "Search past sessions", _search, "words"),
+)

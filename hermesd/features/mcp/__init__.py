@@ -1,0 +1,54 @@
+"""MCP servers: their tools, resources and prompts. The `mcp` package loads only once a server is wanted."""
+
+from collections.abc import Iterable, Mapping
+
+from hermesd.agent.feature import Command, Feature
+from hermesd.agent.session import Session
+from hermesd.agent.tool import Listing
+from hermesd.agent.turn import Turn
+from hermesd.core.config import Config
+from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.frontend import Peer
+from hermesd.features.mcp.pool import ServerPool
+from hermesd.features.mcp.session_servers import SessionServers
+
+
+def _servers_of(session: Session) -> SessionServers:
+    return session.root.state(SessionServers)
+
+
+async def _describe(turn: Turn, argument: str) -> str:
+    return await _servers_of(turn.session).describe(turn, argument)
+
+
+class Mcp(Feature):
+    toolset = "mcp"
+    commands = (Command("mcp", "Show the MCP servers", _describe),)
+
+    def attached(self, session: Session, peer: Peer, servers: Mapping[str, McpServerConfig]) -> None:
+        _servers_of(session).attach(session.config, peer, session.folder, servers)
+
+    async def closed(self, session: Session) -> None:
+        await _servers_of(session).close()
+
+    def tools_of(self, session: Session) -> tuple[Listing, ...]:
+        return _servers_of(session).listings
+
+    async def wait_for_tools(self, session: Session) -> None:
+        await _servers_of(session).settled()
+
+    def commands_of(self, session: Session) -> Iterable[Command]:
+        return _servers_of(session).commands()
+
+    async def look_for_command(self, session: Session, name: str) -> None:
+        if ":" in name:  # as in /server:prompt
+            await _servers_of(session).settled()
+
+    async def before_prompt(self, turn: Turn, text: str) -> None:
+        await _servers_of(turn.session).begin_turn(turn)
+
+    async def tick(self, config: Config) -> None:
+        self.app.services.state(ServerPool).stop_idle(config.daemon.child_idle_s)
+
+    async def close(self) -> None:
+        await self.app.services.state(ServerPool).close()

@@ -1,0 +1,112 @@
+"""Skills: procedures in files, which the model loads when they fit, writes, and is scored on."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from anyio import to_thread
+from msgspec import structs
+
+from hermesd.agent import installed
+from hermesd.agent.feature import Application, Command, Feature
+from hermesd.agent.history import History
+from hermesd.agent.session import Session
+from hermesd.agent.turn import Turn
+from hermesd.core.config import Config
+from hermesd.core.entries import Began, Compacted, Decided, Edited, Noted
+from hermesd.core.events import StopReason
+from hermesd.features.skills import in_use
+from hermesd.features.skills.commands import command_for, list_skills
+from hermesd.features.skills.state import find_skills, on_offer, skills_of
+from hermesd.features.skills.tools import SkillManage, SkillsList, SkillView
+from hermesd.features.skills.watcher import Watcher
+from hermesd.knowledge import curator, ledger, skills
+from hermesd.knowledge.authoring import Author
+from hermesd.knowledge.skills import Skill
+from hermesd.store import learned
+from hermesd.store.learned import Lesson
+
+_HEADING = "# Skills\nWhere one fits the task, load it with skill_view first."
+
+
+class Skills(Feature):
+    toolset = "skills"
+    tools = (SkillView, SkillsList, SkillManage)
+    commands = (Command("skills", "List the skills", list_skills, "name"),)
+
+    def __init__(self, app: Application) -> None:
+        super().__init__(app)
+        self._watcher = Watcher(self._folders_changed)
+        app.services.library.ledger.listeners.append(self._lesson_moved)
+
+    async def opened(self, session: Session) -> None:
+        def look() -> None:
+            state.roots = skills.roots(session.services.home, Path.home(), session.folder)
+            state.found = skills.discover(state.roots)
+
+        state = skills_of(session)
+        await to_thread.run_sync(look)
+
+    def commands_of(self, session: Session) -> Iterable[Command]:
+        return map(command_for, on_offer(session))
+
+    async def look_for_command(self, session: Session, name: str) -> None:
+        await find_skills(session)
+
+    async def system_prompt(self, turn: Turn, began: Began) -> Began:
+        found = await find_skills(turn.session)
+        if turn.top is turn:
+            turn.session.notices += found.faults[:5]
+        if not (offered := _for_model(turn.session)):
+            return began
+        system = f"{began.system}\n\n{_HEADING}\n{skills.index(offered)}"
+        return structs.replace(began, system=system, skills=tuple(skill.name for skill in offered))
+
+    async def before_prompt(self, turn: Turn, text: str) -> None:
+        notes = (entry for _, entry in turn.history.in_context() if isinstance(entry, Noted))
+        told = {*turn.history.began.skills, *(name for note in notes for name in note.skills)}
+        if new := [skill for skill in _for_model(turn.session) if skill.name not in told]:
+            await turn.commit(Noted(f"New skills:\n{skills.index(new)}", skills=tuple(skill.name for skill in new)))
+
+    def carry(self, history: History, plan: Compacted, fits: Callable[[str], bool]) -> str:
+        return in_use.carried(history, plan, fits)
+
+    def after_turn(self, turn: Turn, reason: StopReason | None) -> None:
+        state, entries = skills_of(turn.session), turn.history.entries[turn.began_at :]
+        undone = any(isinstance(entry, Edited) and entry.action == "undo" for entry in entries)
+        if state.used or undone:
+            used, state.used = state.used, set()
+            refused = any(isinstance(entry, Decided) and entry.refused for entry in entries)
+            ok = False if refused or reason == "max_turn_requests" else reason == "end_turn" or None
+            self.app.tasks_of(turn.session.id).start(_score(turn.session, used, ok, undone=undone))
+
+    async def tick(self, config: Config) -> None:
+        roots = (root for session in self.app.live.values() for root in skills_of(session).roots)
+        await self._watcher.watch({root.folder for root in roots if root.origin != "bundled"})
+
+    def _folders_changed(self, folders: set[Path]) -> None:
+        for session in self.app.live.values():
+            if any(root.folder in folders for root in skills_of(session).roots):
+                session.tasks.start(find_skills(session))
+
+    async def _lesson_moved(self, lesson: Lesson) -> None:
+        for session in list(self.app.live.values()):
+            if lesson.kind == "skill" and lesson.project in (None, session.project):
+                await find_skills(session)
+
+
+def _for_model(session: Session) -> list[Skill]:
+    """Returns the skills that the model can load by itself."""
+    can_load = SkillView.name in installed.tools(session).listings
+    return [skill for skill in on_offer(session) if can_load and not skill.by_command_only]
+
+
+async def _score(session: Session, used: set[Path], ok: bool | None, *, undone: bool) -> None:
+    """Records how the last turn went for the skills that it used, and promotes or retires drafts by their record."""
+    services, key = session.services, learned.turn_key(session.id, session.history.prompted_at)
+    database = services.database
+    await database.write(*(learned.using(str(path), key, ok) for path in used), *[learned.failing(key)] * undone)
+    paths = await learned.used_in(database, key)
+    author = Author(services.home, session.project, "its record of use", session.id)
+    for skill in (await find_skills(session)).skills.values():
+        if skill.status and str(skill.path) in paths and (lesson := await curator.verdict(database, skill, author)):
+            await session.commit(ledger.notice(await services.library.ledger.learn(lesson)))

@@ -1,0 +1,40 @@
+"""The skills that a session has found, and those that its turn has used."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from anyio import to_thread
+
+from hermesd.agent import installed
+from hermesd.agent.session import Session
+from hermesd.core.events import CommandsChanged
+from hermesd.knowledge import skills
+from hermesd.knowledge.skills import Found, Root, Skill
+
+
+class SessionSkills:
+    """One for a user's session, shared with its subagents."""
+
+    def __init__(self, session: Session) -> None:
+        self.roots: Sequence[Root] = ()
+        self.found = Found()
+        self.used: set[Path] = set()
+
+
+def skills_of(session: Session) -> SessionSkills:
+    return session.root.state(SessionSkills)
+
+
+async def find_skills(session: Session) -> Found:
+    """Looks at the folders again, and tells the session's clients of a change."""
+    state = skills_of(session)
+    earlier, state.found = state.found, await to_thread.run_sync(skills.discover, state.roots)
+    if state.found != earlier:
+        session.root.notices += [fault for fault in state.found.faults if fault not in earlier.faults][:5]
+        session.root.subscribers.publish(CommandsChanged())
+    return state.found
+
+
+def on_offer(session: Session) -> list[Skill]:
+    names, disabled = installed.tools(session).names, session.config.skills.disabled
+    return [skill for skill in skills_of(session).found.skills.values() if not skill.hindrance(disabled, names)]

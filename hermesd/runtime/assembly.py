@@ -1,0 +1,31 @@
+"""Puts the features and the tools together."""
+
+import pkgutil
+
+from hermesd.agent.feature import Application, Feature
+from hermesd.agent.installed import Installed
+from hermesd.agent.registry import listing_of
+from hermesd.agent.tool import Listing
+from hermesd.tools import builtin, plugin_tools
+
+# At each extension point they are called in this order. Without its line, a feature's folder can be deleted.
+FEATURES = [
+    "hermesd.features.undo:Undo",
+    "hermesd.features.worktrees:Worktrees",
+    "hermesd.features.mcp:Mcp",
+    "hermesd.features.learning:Learning",
+    "hermesd.features.skills:Skills",
+    "hermesd.features.delegation:Delegation",
+    "hermesd.features.schedules:Schedules",
+]
+
+
+def features(app: Application) -> list[Feature]:
+    return [pkgutil.resolve_name(name)(app) for name in FEATURES]
+
+
+def listings(installed: Installed) -> list[Listing]:
+    """Returns the built-in tools, the features' and the plugins'. Blocking."""
+    toolsets = [*builtin.TOOLSETS.items(), *((feature.toolset, feature.tools) for feature in installed.features)]
+    own = [listing_of(tool, toolset) for toolset, tools in toolsets for tool in tools]
+    return [*own, *plugin_tools.listings({"tool_call", *(x.spec.name for x in own)}, installed.late_toolsets)]

@@ -1,0 +1,165 @@
+"""The slash commands that belong to no feature, and the list of all that a session offers."""
+
+import time
+import uuid
+
+from msgspec import structs
+
+from hermesd import plugins
+from hermesd.agent import context, installed
+from hermesd.agent.compaction import THRESHOLD
+from hermesd.agent.feature import Command
+from hermesd.agent.model_call import ModelCaller
+from hermesd.agent.session import Session
+from hermesd.agent.turn import Turn
+from hermesd.core.config import EFFORTS, MODES
+from hermesd.core.entries import Answered, CallEnded, Configured, Prompted
+from hermesd.core.errors import InvalidInput
+from hermesd.core.text import count, one_line
+from hermesd.store import grants, sessions
+
+
+def fixed(session: Session) -> list[Command]:
+    """Returns the commands that every session has."""
+    return [*COMMANDS, *(command for feature in installed.features(session) for command in feature.commands)]
+
+
+def available(session: Session) -> dict[str, Command]:
+    """Returns the fixed commands, and then those of the session's own whose names are still free."""
+    found = {command.name: command for command in fixed(session)}
+    for feature in installed.features(session):
+        for command in feature.commands_of(session):
+            found.setdefault(command.name, command)
+    return found
+
+
+async def _tools(turn: Turn, argument: str) -> str:
+    await installed.wait_for_tools(turn.session)
+    if argument:
+        switch, *names = argument.split()
+        if switch not in ("on", "off") or not names:
+            raise InvalidInput("Use `/tools on NAME` or `/tools off NAME`, with tools or toolsets.")
+        installed.check_names(turn.session, names)
+        await turn.commit(Configured(tools=dict.fromkeys(names, switch == "on")))
+    rows: dict[str, list[str]] = {}
+    for listing in filter(lambda listing: listing.toolset, installed.all_tools(turn.session)):
+        name = listing.spec.name
+        rows.setdefault(listing.toolset, []).append(
+            name if name in installed.tools(turn.session).listings else f"{name} (off)"
+        )
+    rows |= {name: list(names) for name, names in turn.config.tools.sets.items()}
+    return "\n".join(
+        [*(f"- **{name}**: {one_line(', '.join(tools), 600)}" for name, tools in rows.items()), *plugins.faults]
+    )
+
+
+async def _help(turn: Turn, _: str) -> str:
+    return "\n".join(
+        f"- `{f'/{c.name} {c.hint}' if c.hint else f'/{c.name}'}`: {c.description}" for c in fixed(turn.session)
+    )
+
+
+async def _mode(turn: Turn, value: str) -> str:
+    if value:
+        await turn.session.configure(turn.peer, "mode", value)
+    choices = "" if value else "\n" + "".join(f"\n- `{mode}`: {meaning}" for mode, meaning in MODES.items())
+    return f"The mode is `{turn.history.mode}`.{choices}"
+
+
+async def _model(turn: Turn, value: str) -> str:
+    if value:
+        await turn.session.configure(turn.peer, "model", value)
+    models = await turn.models()
+    choices = "" if value else " Choose any provider/model, such as:\n" + "".join(f"\n- `{x}`" for x in models.choices)
+    return f"The model is `{models.chain[0].name}`.{choices}"
+
+
+async def _effort(turn: Turn, value: str) -> str:
+    if value:
+        await turn.session.configure(turn.peer, "effort", value)
+    return f"Reasoning effort is `{turn.session.effort}`." + ("" if value else f" Choose from: {', '.join(EFFORTS)}.")
+
+
+async def _usage(turn: Turn, _: str) -> str:
+    spent, unpriced = turn.history.spent, turn.history.unpriced_calls
+    share = f" ({spent.cache_read_tokens / spent.input_tokens:.0%})" if spent.input_tokens else ""
+    cost = "unknown" if spent.cost_usd is None else f"${spent.cost_usd:.4f}"
+    if unpriced:
+        cost += f" ({count(unpriced, 'call')} had no known price; set `price` in config.toml)"
+    return (
+        f"- Input: {spent.input_tokens:,} tokens, {spent.cache_read_tokens:,} of them from the cache{share}\n"
+        f"- Output: {spent.output_tokens:,} tokens\n- Cost: {cost}"
+    )
+
+
+async def _model_caller(turn: Turn) -> ModelCaller:
+    model = ModelCaller(turn, await turn.models())
+    await model.learn_window()
+    return model
+
+
+async def _context(turn: Turn, _: str) -> str:
+    model = await _model_caller(turn)
+    window, meter, messages = model.window, model.meter, context.messages(turn.history)
+    total = meter.request(messages)
+    kinds = {"Prompts, notes and summary": Prompted, "Answers": Answered, "Tool results": CallEnded}
+    rows = {name: meter.of(m for m in messages if isinstance(m, kind)) for name, kind in kinds.items()}
+    listing = "".join(
+        f"\n- {name}: {tokens:,}" for name, tokens in {"Instructions and tools": meter.request(()), **rows}.items()
+    )
+    return (
+        f"About {total:,} of {window:,} tokens ({total / window:.0%}). Compaction starts at {THRESHOLD:.0%}.\n{listing}"
+    )
+
+
+async def _compact(turn: Turn, focus: str) -> str:
+    model = await _model_caller(turn)
+    before = model.meter.request(context.messages(turn.history))
+    if not await model.compact(model.window, focus):
+        return "There is nothing to compact yet."
+    model.report_usage(after := model.meter.request(context.messages(turn.history)))
+    return f"Compacted the context from about {before:,} to {after:,} tokens. The log keeps everything."
+
+
+async def _grants(turn: Turn, _: str) -> str:
+    held = await grants.of_project(turn.database, turn.project)
+    rows = "".join(f"\n- {number}: {grant.kind}, `{one_line(grant.subject, 200)}`" for grant, number in held.items())
+    return (
+        f"Lasting grants in {turn.project}. `/revoke NUMBER` ends one.\n{rows}"
+        if held
+        else "This project has no grants."
+    )
+
+
+async def _revoke(turn: Turn, which: str) -> str:
+    return f"Revoked {count(await grants.revoke(turn.database, turn.project, which), 'grant')}."
+
+
+async def _title(turn: Turn, title: str) -> str:
+    if title:
+        await turn.session.rename(one_line(title, 200))
+    return f"The title is: {turn.session.info.title or 'not set yet'}"
+
+
+async def _fork(turn: Turn, title: str) -> str:
+    info = turn.session.info
+    title = one_line(title, 200) or f"{info.title or 'Session'} (fork)"
+    fork = structs.replace(info, id=str(uuid.uuid4()), title=title, updated_at=time.time())
+    await sessions.copy(turn.database, info.id, fork)
+    return f'Forked as "{title}", session {fork.id}. Open it from the session list. Both work on the same files.'
+
+
+COMMANDS = (
+    Command("help", "List the commands", _help),
+    Command("mode", "Show or set what runs without asking", _mode, "ask | accept-edits | plan | auto"),
+    Command("model", "Show or set the model", _model, "provider/model"),
+    Command("effort", "Show or set the reasoning effort", _effort, "level"),
+    Command("fork", "Copy this session, to try another way", _fork, "title"),
+    Command("compact", "Summarise older messages now", _compact, "what to focus on"),
+    Command("context", "Show what fills the model's context", _context),
+    Command("usage", "Show tokens, cache hits and cost", _usage),
+    Command("grants", "List what is always allowed in this project", _grants),
+    Command("revoke", "End a grant", _revoke, "number | all"),
+    Command("tools", "Show the toolsets, or switch them for this session", _tools, "on name | off name"),
+    Command("title", "Show or set the session's title", _title, "title"),
+)

@@ -1,0 +1,132 @@
+"""What a protocol face may do with one open session."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from hermesd.agent import checks, installed, loop
+from hermesd.agent.feature import Command
+from hermesd.agent.session import DELETED, Session
+from hermesd.agent.turn import Turn
+from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.entries import Answered, Configured, Entry, Part, Planned
+from hermesd.core.errors import NotFound
+from hermesd.core.events import Event, StopReason, TextStreamed, TitleChanged, TurnChanged
+from hermesd.core.frontend import Frontend, Peer
+from hermesd.languages.problems import Problem
+from hermesd.runtime import commands, messages
+from hermesd.runtime.live_sessions import LiveSessions
+
+FindProblems = Callable[[Path, str, range], Awaitable[list[Problem]]]  # in a file with this text, on these lines
+
+
+class SessionHandle(Struct, frozen=True):
+    """Two are equal if they are for the same live session."""
+
+    _sessions: LiveSessions
+    _session: Session
+
+    @property
+    def id(self) -> str:
+        return self._session.id
+
+    @property
+    def settings(self) -> Configured:
+        """The mode, the effort, and the model if the user has chosen one."""
+        return Configured(self._session.mode, self._session.history.model, self._session.effort)
+
+    def is_live(self) -> bool:
+        """Raises NotFound if it has been deleted."""
+        if self._session.deleted:
+            raise NotFound(DELETED)
+        return self._sessions.live.get(self.id) is self._session
+
+    def is_attached(self, frontend: Frontend) -> bool:
+        return frontend in self._session.subscribers.frontends
+
+    def commands(self) -> list[Command]:
+        return list(commands.available(self._session).values())
+
+    async def model_choices(self, peer: Peer) -> tuple[str, ...]:
+        return (await self._session.models(peer)).choices
+
+    async def configure(self, peer: Peer, setting: str, value: str) -> None:
+        await self._session.configure(peer, setting, value)
+
+    def offer_servers(self, peer: Peer, servers: Mapping[str, McpServerConfig], warnings: Sequence[str]) -> None:
+        """Takes the MCP servers that a client offers. The warnings are given at the next prompt."""
+        self._session.notices += warnings
+        for feature in installed.features(self._session):
+            feature.attached(self._session, peer, servers)
+
+    async def attach(self, frontend: Frontend, pace: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Sends the frontend all events from now on.
+
+        Given `pace`, which waits for the frontend to catch up, it replays the conversation so far first.
+        """
+        session, history, subscribers = self._session, self._session.history, self._session.subscribers
+        if pace:
+            subscribers.leave(frontend)
+            active, done = history.active, 0
+            while done < len(active):
+                for event in _replayed(history.entries[active[done]]):
+                    frontend.publish(event)
+                done += 1
+                await pace()
+        # Nothing is awaited from here on, so no event is missed or sent twice.
+        if frontend not in subscribers.frontends:
+            for event in subscribers.in_flight(with_text=pace is not None):
+                frontend.publish(event)
+        title = session.info.title
+        for state in (history.todos and Planned(history.todos), subscribers.usage, title and TitleChanged(title)):
+            if pace and state:
+                frontend.publish(state)
+        if session.turns.busy:
+            frontend.publish(TurnChanged(True))
+        subscribers.join(frontend)
+
+    def detach(self, frontend: Frontend) -> None:
+        """Leaves the session, whose turn goes on."""
+        self._session.subscribers.leave(frontend)
+        self._session.forget_models(frontend.peer)
+
+    async def close(self, frontend: Frontend) -> None:
+        """Leaves the session, and ends its work unless another frontend is following it."""
+        try:
+            if self._session.subscribers.frontends == [frontend]:
+                await self._sessions.stop_work(self._session)
+        finally:
+            self.detach(frontend)
+
+    async def prompt(self, frontend: Frontend, parts: Sequence[Part]) -> StopReason:
+        return await messages.submit(self._session, frontend, parts)
+
+    async def prompt_about_code(
+        self, frontend: Frontend, write: Callable[[FindProblems], Awaitable[Sequence[Part]]]
+    ) -> StopReason:
+        """Runs a turn whose prompt is written within it, since finding problems may have to ask the user."""
+
+        async def work(turn: Turn) -> StopReason:
+            return await loop.converse(turn, await write(partial(checks.problems_at, turn)))
+
+        return await messages.run_turn(self._session, frontend, work)
+
+    def steer(self, parts: Sequence[Part]) -> bool:
+        return messages.steer(self._session, parts)
+
+    def cancel(self) -> None:
+        self._session.turns.cancel()
+
+    async def idle(self) -> None:
+        await self._session.turns.idle()
+
+
+def _replayed(entry: Entry) -> Iterator[Event]:
+    if isinstance(entry, Answered):
+        yield from (
+            TextStreamed(text, thought) for text, thought in ((entry.thought, True), (entry.text, False)) if text
+        )
+    elif not isinstance(entry, Configured | Planned):
+        yield entry

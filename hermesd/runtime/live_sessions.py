@@ -1,0 +1,189 @@
+"""The sessions that are live in this daemon: creating, opening, and putting them away."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import anyio
+from anyio import to_thread
+from msgspec import structs
+
+from hermesd import plugins
+from hermesd.agent import installed
+from hermesd.agent.context import UNKNOWN_OUTCOME
+from hermesd.agent.history import History
+from hermesd.agent.services import Services
+from hermesd.agent.session import DELETED, Session
+from hermesd.core.entries import CallEnded, CallView, Noted, Noticed, Part, Spec, ToolCall
+from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.core.events import StopReason
+from hermesd.core.frontend import Frontend, Peer
+from hermesd.core.tasks import Tasks
+from hermesd.core.text import one_line
+from hermesd.runtime import assembly, messages
+from hermesd.settings import load_config
+from hermesd.store import sessions
+from hermesd.store.sessions import SessionInfo
+from hermesd.workspace import git
+
+# Long enough that a session is not put away between being opened and being attached to.
+_GRACE_S = 5
+
+
+class LiveSessions:
+    """It is also the `Application` that features get."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.live: dict[str, Session] = {}
+        self._used_at: dict[str, float] = {}
+        self._tasks: dict[str, Tasks] = defaultdict(Tasks)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._installed = services.state(installed.Installed)
+        self._installed.features = assembly.features(self)
+
+    async def create(self, peer: Peer, spec: Spec) -> Session:
+        services, history = self.services, History()
+        spec = structs.replace(spec, cwd=_folder(spec.cwd), directories=tuple(map(_folder, spec.directories)))
+        history.append(spec)
+        info = SessionInfo(str(uuid.uuid4()), spec.cwd, spec.directories, None, time.time())
+        session = await self._made(info, history)
+        main = (await session.models(peer)).chain[0]
+        await services.database.write(sessions.saving(info), sessions.appending(info.id, 0, [(info.updated_at, spec)]))
+        if aside := services.database.set_aside:
+            session.notices.append(
+                f"The session database was damaged, and is kept as {aside}. A new one has all that could be read."
+            )
+            services.database.set_aside = None
+        # The SDK loads while the user types.
+        services.tasks.start(services.router.clients.load(main, main.keys[0]))
+        return self._keep(session)
+
+    async def wake(self, session_id: str) -> Session:
+        async with self._lock(session_id):
+            return self._keep(self.live.get(session_id) or await self._load(session_id))
+
+    async def submit(self, session: Session, frontend: Frontend, parts: Sequence[Part]) -> StopReason:
+        return await messages.submit(session, frontend, parts)
+
+    def tasks_of(self, session_id: str) -> Tasks:
+        return self._tasks[session_id]
+
+    async def open(self, session_id: str, cwd: str, directories: Sequence[str]) -> Session:
+        """Loads a session for a client, and follows a project that has moved."""
+        cwd, extra = _folder(cwd), tuple(map(_folder, directories))
+        async with self._lock(session_id):
+            session = self._keep(self.live.get(session_id) or await self._load(session_id))
+            info = session.info
+            if cwd != info.cwd and os.path.isdir(info.cwd):
+                raise InvalidInput(f"That session belongs to {info.cwd}, not {cwd}. Open it from there.")
+            if (cwd, extra) != (info.cwd, info.directories) and not session.turns.busy:
+                session.info, spec = structs.replace(info, cwd=cwd, directories=extra), session.history.spec
+                moved = Spec(cwd, extra, spec.serves, spec.grants, spec.withheld)
+                await session.commit(moved, [sessions.saving(session.info)])
+                also = ", ".join(extra) or "nothing"
+                await session.commit(Noted(f"The working directory is now {cwd}. Also in the workspace: {also}."))
+                await self._settle(session)
+            return session
+
+    async def stop_work(self, session: Session) -> None:
+        """Ends a session's turn, commands and servers. An editor that opens it meanwhile waits for that."""
+        async with self._lock(session.id):
+            await self._close(session)
+
+    async def delete(self, session_id: str) -> None:
+        async with self._lock(session_id):
+            await sessions.find(self.services.database, session_id)
+            if session := self.live.pop(session_id, None):
+                session.deleted = True
+                session.subscribers.publish(Noticed(DELETED))
+                await self._close(session)
+            await self.tasks_of(session_id).stop()
+            await sessions.delete(self.services.database, session_id)
+            await self.services.library.indexer.forget(session_id)
+
+    async def put_away_idle(self, jobs_idle_s: float) -> None:
+        """Closes unused sessions. Background commands get longer, to survive the reload of an editor's window."""
+        for name, session in list(self.live.items()):
+            if session.turns.busy or session.subscribers.frontends:
+                self._used_at[name] = time.monotonic()
+                continue
+            idle_s = jobs_idle_s if session.jobs.running or session.tasks else _GRACE_S
+            held = self.tasks_of(name) or self._lock(name).locked()
+            if not held and time.monotonic() - self._used_at[name] > idle_s and self.live.get(name) is session:
+                async with self._lock(name):
+                    await self._close(self.live.pop(name))
+        self._used_at = {name: self._used_at[name] for name in self.live}
+        self._tasks = defaultdict(Tasks, {name: tasks for name, tasks in self._tasks.items() if tasks})
+
+    async def close(self) -> None:
+        async with anyio.create_task_group() as group:
+            for session in self.live.values():
+                group.start_soon(self._close, session)
+        for tasks in list(self._tasks.values()):
+            await tasks.stop()
+
+    def _lock(self, session_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(session_id, asyncio.Lock())
+
+    def _keep(self, session: Session) -> Session:
+        self.live[session.id], self._used_at[session.id] = session, time.monotonic()
+        return session
+
+    async def _close(self, session: Session) -> None:
+        await session.close()
+        for feature in self._installed.features:
+            await feature.closed(session)
+
+    async def _made(self, info: SessionInfo, history: History) -> Session:
+        session = Session(self.services, info, history, await to_thread.run_sync(load_config, self.services.home))
+        await self._settle(session)
+        return session
+
+    async def _settle(self, session: Session) -> None:
+        await to_thread.run_sync(self._look_around, session)
+        for feature in self._installed.features:
+            await feature.opened(session)
+
+    def _look_around(self, session: Session) -> None:
+        """Finds the session's project, loads the plugins, and checks the config against them. Blocking."""
+        session.project = str(git.project_of(session.folder))
+        self._installed.listings = self._installed.listings or assembly.listings(self._installed)
+        plugins.load("memory")
+        if (compactor := session.config.model.compactor) and compactor not in plugins.load("compactors"):
+            session.notices.append(f"There is no compactor plugin {compactor!r}, so the built-in one is used.")
+        tools = session.config.tools
+        named = [name for x in (tools, *tools.projects.values()) for name in (*x.disabled, *x.enabled)]
+        try:
+            installed.check_names(session, [*named, *(name for names in tools.sets.values() for name in names)])
+        except InvalidInput as error:
+            session.notices.append(f"In config.toml: {error}")
+
+    async def _load(self, session_id: str) -> Session:
+        services, history = self.services, History()
+        info = await sessions.find(services.database, session_id)
+        async for _, entry in sessions.read_log(services.database, session_id):
+            history.append(entry)
+        session = await self._made(info, history)
+        for call in list(history.open_calls.values()):
+            await session.commit(CallEnded(call.id, False, UNKNOWN_OUTCOME, _view(session, call)))
+        return session
+
+
+def _view(session: Session, call: ToolCall) -> CallView:
+    try:
+        return installed.tools(session).parse(call, session.folder)[0].view(session.folder)
+    except HermesError:
+        return CallView(one_line(call.name, 80))
+
+
+def _folder(path: str) -> str:
+    if not os.path.isabs(path):
+        raise InvalidInput(f"{path!r} must be an absolute path.")
+    if not os.path.isdir(path):
+        raise InvalidInput(f"{path} does not exist, or is not a directory.")
+    return os.path.realpath(path)

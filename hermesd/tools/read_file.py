@@ -1,0 +1,106 @@
+"""read_file."""
+
+import base64
+import difflib
+import os
+from pathlib import Path
+from typing import Annotated
+
+from anyio import to_thread
+from msgspec import Meta
+
+from hermesd.agent.tool import Call, Outcome, Tool, resolve, shown
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import CallView, Image, Location
+from hermesd.core.errors import HermesError
+from hermesd.core.text import scrub
+from hermesd.policy.gate import Effect, Reads
+from hermesd.workspace.files import View
+from hermesd.workspace.guards import CUT_LINE, UNSAVED
+from hermesd.workspace.lines import split, to_lf
+from hermesd.workspace.notebooks import GUIDE, Notebook
+from hermesd.workspace.offload import offload
+
+MAX_IMAGE_BYTES = 5 * 1024 * 1024
+_MAX_LINE_CHARS = 2000
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+
+
+class ReadFile(Tool, frozen=True):
+    """Read a text file, unsaved changes included, or look at an image. Each line comes after its number and a tab,
+    which are not part of the file."""
+
+    name = "read_file"
+    path: str
+    offset: Annotated[int, Meta(ge=0, description="First line, from 1")] = 1
+    limit: Annotated[int, Meta(ge=1, description="Lines; default 2000")] = 2000
+
+    def view(self, cwd: Path) -> CallView:
+        path = resolve(cwd, self.path)
+        return CallView(f"Read {shown(cwd, path)}", "read", (Location(str(path), max(self.offset, 1)),))
+
+    async def effect(self, turn: Turn) -> Effect:
+        return Reads((resolve(turn.cwd, self.path),))
+
+    async def run(self, call: Call) -> Outcome:
+        assert isinstance(call.effect, Reads)
+        view = await call.turn.files.open(call.effect.paths[0])  # the very path that the gate judged
+        if view.content is None:
+            raise await to_thread.run_sync(missing, view.path)
+        data, text = view.content.data, view.content.text
+        kind = next((kind for magic, kind in _IMAGES.items() if data.startswith(magic)), None)
+        if kind := kind or ("webp" if data[:4] + data[8:12] == b"RIFFWEBP" else None):
+            if len(data) > MAX_IMAGE_BYTES:
+                raise HermesError(f"The image is {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}. Shrink a copy.")
+            return Outcome(f"The image {self.path}.", images=(Image(f"image/{kind}", base64.b64encode(data).decode()),))
+        if text is None:
+            raise HermesError(f"{self.path} is a binary file of {len(data):,} bytes. Inspect it with a command.")
+        return await offload(len(data), self._read, call, view, text)
+
+    def _read(self, call: Call, view: View, text: str) -> Outcome:
+        notebook = Notebook.of(view.path, text)
+        lines, first = split(to_lf(notebook.as_text() if notebook else text)), max(self.offset, 1)
+        rows = self._page(lines, first, call.limit_chars) if lines else []
+        last = first + len(rows) - 1
+        page = range(first - 1, last)
+        if notebook:  # Its lines are not the file's, so only a reading of all of it shows what has changed.
+            page = range(len(text) if len(rows) == len(lines) else 0)
+            rows.append(GUIDE)
+        seen = call.turn.session.seen.note_page(view.real, text, page)
+        if any(name not in view.path.parts and not name.startswith((".", "~")) for name in Path(self.path).parts):
+            rows.append(f"[Its path on disk is spelled {shown(call.turn.cwd, view.path)!a}.]")
+        if not lines:
+            rows.append("[The file is empty.]")
+        elif last < len(lines):
+            rows.append(f"[Lines {first}-{last} of {len(lines)}. Continue with offset={last + 1}.]")
+        if view.clash or view.unsaved:
+            rows.append(f"[{view.clash}]" if view.clash else UNSAVED)
+        return Outcome("\n".join(rows), seen=seen)
+
+    def _page(self, lines: list[str], first: int, limit_chars: int) -> list[str]:
+        if first > len(lines):
+            raise HermesError(f"offset is {first}, but the file has only {len(lines)} lines.")
+        rows: list[str] = []
+        room = limit_chars - 600
+        # One line asked for alone may be as long as the result.
+        longest = room if self.limit == 1 else min(_MAX_LINE_CHARS, room)
+        for number, whole in enumerate(lines[first - 1 : first - 1 + self.limit], first):
+            line = whole.removesuffix("\n")
+            if len(line) > longest:
+                line = f"{line[:longest]}{CUT_LINE} {len(line) - longest:,} more characters]"
+            room -= len(line) + 10
+            if room < 0 and rows:
+                break
+            rows.append(f"{number}\t{line}")
+        return rows
+
+
+def missing(path: Path) -> HermesError:
+    try:
+        names = os.listdir(path.parent)[:5000]
+        similar = [name for name in names if name.casefold() == path.name.casefold()]
+        similar = similar or difflib.get_close_matches(path.name, names, n=3)
+    except OSError:
+        similar = []
+    hint = f"Beside it are: {scrub(', '.join(similar))}." if similar else "Look for it with search_files."
+    return HermesError(f"{path} does not exist. {hint}")

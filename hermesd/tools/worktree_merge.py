@@ -1,0 +1,91 @@
+"""Brings the work in a git worktree back as a proposal, for `/worktree` and for subagents."""
+
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from hermesd.agent import calls
+from hermesd.agent.tool import Call, Tool, shown
+from hermesd.agent.turn import Turn
+from hermesd.core.entries import CallView
+from hermesd.core.errors import HermesError
+from hermesd.policy.gate import Edits, Effect
+from hermesd.workspace import merging, worktrees
+from hermesd.workspace.files import View
+from hermesd.workspace.proposal import Change, Proposal, rebase
+from hermesd.workspace.worktrees import Worktree
+
+_RESULT_CHARS = 8000
+
+
+class _Merge(Tool, frozen=True):
+    name = "merge"
+    worktree: Worktree
+
+    def view(self, cwd: Path) -> CallView:
+        return CallView(f"Merge the worktree {self.worktree.name}", "edit")
+
+    async def effect(self, turn: Turn) -> Effect:
+        return Edits(())
+
+    async def run(self, call: Call) -> Proposal:
+        return Proposal((await _unmerged(call.turn, self.worktree))[0])
+
+
+async def bring_back(turn: Turn, worktree: Worktree) -> tuple[str, bool]:
+    """What happened, and whether the worktree is gone."""
+    result = ""
+    if (await _unmerged(turn, worktree))[0]:
+        offered, _ = await _new_work(turn, worktree)
+        result = f"{(await calls.run_own(turn, _Merge(worktree), _RESULT_CHARS)).text}\n"
+        landed = [(change, (await turn.files.open(change.path)).content) for change, _ in offered]
+        await to_thread.run_sync(worktrees.note_merged, worktree, landed)
+        worktree = await to_thread.run_sync(worktrees.find, turn.home, worktree.name)
+    left = await put_away(turn, worktree)
+    return result + (left or f"All work in {worktree.name} is merged, and the worktree is removed."), not left
+
+
+async def put_away(turn: Turn, worktree: Worktree) -> str | None:
+    """Remove it, unless it has work that the origin lacks. Returns why it stays."""
+    with anyio.CancelScope(shield=True):
+        try:
+            changes, stuck = await _unmerged(turn, worktree)
+            if not (names := [*(shown(turn.cwd, change.path) for change in changes), *stuck]):
+                await to_thread.run_sync(worktrees.remove, worktree, turn.env)
+                return None
+            why = f"with unmerged work: {', '.join(names[:20])}{' and more' if names[20:] else ''}."
+        except HermesError as error:
+            why = f"since it cannot be checked. {error}"
+    return f"The worktree stays in {worktree.folder}, {why} `/worktree merge {worktree.name}` offers it again."
+
+
+async def _new_work(turn: Turn, worktree: Worktree) -> tuple[list[tuple[Change, View]], list[str]]:
+    """Each change since the last merge with the origin's file, and the names of changes that an edit cannot carry."""
+    done, stuck = await to_thread.run_sync(worktrees.changes, worktree, turn.env)
+    found = []
+    for change in done:
+        try:
+            view = await turn.files.open(change.path)
+        except HermesError as error:
+            stuck.append(f"{shown(turn.cwd, change.path)} ({error})")
+        else:
+            found.append((await to_thread.run_sync(worktrees.since_last_merge, worktree, change, view.content), view))
+    return [(change, view) for change, view in found if change.base != change.result], stuck
+
+
+async def _unmerged(turn: Turn, worktree: Worktree) -> tuple[list[Change], list[str]]:
+    """The changes that the origin, as the user sees it, still lacks, and the names of those that cannot be made."""
+    found, stuck = await _new_work(turn, worktree)
+    changes = []
+    for change, view in found:
+        try:
+            result = await to_thread.run_sync(rebase, change.base, change.result, view.content)
+            if result != view.content:
+                await turn.files.check_editable(view)
+                changes.append(Change(view.path, view.real, view.content, result, change.mode))
+        except merging.Conflict:
+            stuck.append(f"{shown(turn.cwd, change.path)} (changed in the same place on both sides)")
+        except HermesError as error:
+            stuck.append(f"{shown(turn.cwd, change.path)} ({error})")
+    return changes, stuck
