@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -46,7 +46,7 @@ class Definition(Struct, frozen=True):
 
     @property
     def target(self) -> str:
-        """For listings. A URL's query and password are left out."""
+        """Its command or URL, for listings. A URL's query and password are left out."""
         if self.config.url:
             return re.sub(r"(?<=://)[^/]*@|[?#].*", "", self.config.url)
         return SECRET.sub("[secret]", shlex.join([self.config.command or "", *self.config.args]))
@@ -66,6 +66,7 @@ class Launch(Struct, frozen=True):
     config: McpServerConfig  # with variables expanded, and a command's whole environment
     cwd: Path
     login: str  # what to give `hermesd mcp login`
+    unset: tuple[str, ...]  # the variables that it names and that have no value
 
     def __repr__(self) -> str:
         return f"Launch({self.name})"
@@ -82,13 +83,10 @@ def merge(
     offered: Mapping[str, McpServerConfig],
     project: Mapping[str, McpServerConfig],
 ) -> list[Definition]:
-    """Of two with one name, the user's config wins over the editor's, and both over the repository's."""
-    found: dict[str, Definition] = {}
-    sources: dict[Origin, Mapping[str, McpServerConfig]] = {"editor": offered, ".mcp.json": project}
-    for origin, servers in sources.items():
-        for name, config in servers.items():
-            first = found.get(name)
-            found[name] = structs.replace(first, hides=origin) if first else Definition(name, origin, config)
+    """Lists all servers. Of two with one name, config.toml wins over the editor, and both over the repository."""
+    found = {name: Definition(name, ".mcp.json", config) for name, config in project.items()}
+    for name, config in offered.items():
+        found[name] = Definition(name, "editor", config, ".mcp.json" if name in project else None)
     for name, config in configured.items():
         if config.command or config.url:
             found[name] = Definition(name, "config.toml", config, ".mcp.json" if name in project else None)
@@ -101,16 +99,16 @@ def merge(
 
 
 def launch_of(definition: Definition, cwd: Path, env: Mapping[str, str], keys: set[str]) -> Launch:
-    """`keys` names the providers' key variables, which a server gets only where the user's own config says so."""
+    """Checks a definition and fills it in. Only config.toml can give a server the providers' `keys` from `env`."""
     config, plain = definition.config, {name: value for name, value in env.items() if name not in keys}
     if bool(config.command) == bool(config.url):
         raise InvalidInput("give it either `command` or `url`")
     if config.type and (config.type == "stdio") != bool(config.command):
         raise InvalidInput(f"its `type` is {config.type}, which needs `{'url' if config.command else 'command'}`")
-    if definition.origin == "config.toml" and (missing := unset_variables(config, env)):
-        raise InvalidInput(f"it needs the variable {missing[0]}, which is not in the editor's environment")
-    if definition.origin != "editor":
-        config = _expanded(config, env if definition.origin == "config.toml" else plain)
+    own = definition.origin == "config.toml"
+    config, unset = (config, ()) if definition.origin == "editor" else _expanded(config, env if own else plain)
+    if own and unset:
+        raise InvalidInput(f"it needs the variable {unset[0]}, which is not in the editor's environment")
     if config.url:
         _check_http(config.url, config.headers)
     else:
@@ -121,12 +119,12 @@ def launch_of(definition: Definition, cwd: Path, env: Mapping[str, str], keys: s
             if not (cwd := Path(os.path.normpath((file.parent if file else cwd) / folder))).is_dir():
                 raise InvalidInput(f"its `cwd`, {cwd}, is not a folder")
         config = structs.replace(config, command=command, args=tuple(args), env=plain | config.env | {"PWD": str(cwd)})
-    login = definition.name if definition.origin == "config.toml" else definition.config.url or ""
-    return Launch(definition.name, config, cwd, shlex.quote(login))
+    login = definition.name if own else definition.config.url or ""
+    return Launch(definition.name, config, cwd, shlex.quote(login), unset)
 
 
 def without_project_code(definition: Definition, launch: Launch, folder: Path) -> tuple[Path | None, Launch | None]:
-    """The project's file that one of the user's own servers would run, and a launch that runs none. Blocking."""
+    """Finds the project's file that a server of the user's would run, and a launch that runs none. Blocking."""
     config = launch.config
     if definition.origin == ".mcp.json" or not config.command:
         return None, None if definition.origin == ".mcp.json" else launch
@@ -139,35 +137,34 @@ def without_project_code(definition: Definition, launch: Launch, folder: Path) -
     return ways.loads, structs.replace(launch, config=config)
 
 
-def unset_variables(config: McpServerConfig, env: Container[str]) -> list[str]:
-    texts = (config.command, *config.args, *config.env.values(), config.url, *config.headers.values(), config.cwd)
-    found = (match for text in (*texts, config.oauth.client_secret) for match in _VARIABLE.finditer(text or ""))
-    return list(dict.fromkeys(match[1] for match in found if match[1] not in env and match[2] is None))
-
-
 def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
-def _expanded(config: McpServerConfig, env: Mapping[str, str]) -> McpServerConfig:
+def _expanded(config: McpServerConfig, env: Mapping[str, str]) -> tuple[McpServerConfig, tuple[str, ...]]:
+    """Fills in the variables. Those with no value stay as they are written, and their names are returned."""
+    unset = []
+
     def value_of(match: re.Match[str]) -> str:
         if match[1] not in env and match[2] is None:
+            unset.append(match[1])
             return match[0]
         return env.get(match[1]) or match[2] or ""
 
     def expand(text: str | None) -> str:
         return _VARIABLE.sub(value_of, text or "")
 
-    return structs.replace(
+    config = structs.replace(
         config,
         command=expand(config.command) or None,
         args=tuple(map(expand, config.args)),
         env={name: expand(value) for name, value in config.env.items()},
         url=expand(config.url) or None,
-        cwd=expand(config.cwd) or None,
         headers={name: expand(value).strip() for name, value in config.headers.items()},
+        cwd=expand(config.cwd) or None,
         oauth=structs.replace(config.oauth, client_secret=expand(config.oauth.client_secret) or None),
     )
+    return config, tuple(dict.fromkeys(unset))
 
 
 def _check_http(url: str, headers: Mapping[str, str]) -> None:

@@ -27,13 +27,13 @@ _UNHEARD_REDIRECT = "http://127.0.0.1:47311/{issuer_hash}/callback"
 
 
 def applies(config: McpServerConfig) -> bool:
-    """Credentials of the user's own are left alone."""
+    """Says whether OAuth is used: only over HTTP, and only where the user has given no credentials."""
     own = "authorization" in map(str.lower, config.headers) or "@" in urlsplit(config.url or "").netloc
     return bool(config.url) and not own
 
 
 def auth_for(launch: Launch, home: Path) -> UserAuth:
-    """Tokens are kept by URL, in a file that only the user can read and that the daemon and the command line share."""
+    """Opens a server's tokens. They are kept by URL, in a private file that the daemon and the command line share."""
     url, own = launch.config.url or "", launch.config.oauth
     try:
         if own.client_id and not own.issuer:
@@ -55,7 +55,7 @@ def auth_for(launch: Launch, home: Path) -> UserAuth:
 
 
 async def sign_in(auth: UserAuth, scopes: Sequence[str], paste: Callable[[str], str] | None) -> None:
-    """`paste` shows an address and returns the one that the browser ended on. Without it, the browser opens here."""
+    """Signs in with this machine's browser, or with `paste`, which shows an address and returns where that led."""
     more = {"error": "insufficient_scope", "scope": " ".join(scopes)}
     challenge = Challenge(server_url=auth.server_url, params=more) if scopes else None
     if paste is None:

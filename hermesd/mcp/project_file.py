@@ -36,7 +36,7 @@ def find(cwd: Path) -> Path | None:
 
 
 def read(path: Path) -> tuple[dict[str, McpServerConfig], list[str]]:
-    """The servers, and what is wrong with the rest. Blocking."""
+    """Returns the servers, and what is wrong with the rest. Blocking."""
     try:
         table = _parse(path)
         if not isinstance(table, dict) or not isinstance(table.get("mcpServers"), dict):
@@ -76,7 +76,7 @@ def _config(entry: _Entry, switched_off: bool) -> McpServerConfig:
 
 
 def _switched_off(folder: Path) -> set[str]:
-    """The servers that the project's settings for Claude Code disable. Those that they enable still need trust."""
+    """Names the servers that the project's Claude Code settings disable. Those that they enable still need trust."""
     names: set[str] = set()
     for path in (folder / ".claude" / name for name in ("settings.json", "settings.local.json")):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):

@@ -1,7 +1,6 @@
 """write_file and patch. Both only build a proposal."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,9 +11,9 @@ from hermesd.agent.tool import Call, Tool, resolve, shown
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.core.text import clip, fenced
+from hermesd.core.text import clip, fenced, listed
 from hermesd.policy.gate import Edits, Effect
-from hermesd.tools import notebook_edits
+from hermesd.tools.guarded_edits import edited, written
 from hermesd.tools.read_file import missing
 from hermesd.workspace import diffing, guards, matching, notebooks, patch_format
 from hermesd.workspace.content import Content, size_of
@@ -53,12 +52,12 @@ class WriteFile(Tool, frozen=True):
 
     def _propose(self, turn: Turn, view: View, content: str) -> Proposal:
         if view.content is None:
-            text, remarks = _written(view.path, "", content)
+            text, remarks = written(view.path, "", content)
             return Proposal([Change(view.path, view.real, None, Content.new(text))], remarks)
         old, wanted = text_of(view.content, view.path), content.removeprefix("\ufeff")
         if notebooks.is_notebook(view.path):
-            wanted, _ = notebook_edits.written(view.path, old, wanted)
-        text, remarks = _written(view.path, old, turn.session.seen.overwrite(view.real, old, wanted))
+            wanted, _ = written(view.path, old, wanted)
+        text, remarks = written(view.path, old, turn.session.seen.overwrite(view.real, old, wanted))
         if kept := clip(diffing.unified(wanted, text), 2000) if text != to_lf(wanted) else "":
             remarks.append(f"It had changed since you read it, and that was kept:\n{fenced(kept, 'diff')}")
         # A file with no line ending yet has no habit to keep.
@@ -129,7 +128,7 @@ class Patch(Tool, frozen=True):
         return len(content.data) + len(self.old_string or "") + places * len(self.new_string or "")
 
     def _replace(self, view: View, content: Content) -> Proposal:
-        text, remarks = _edited(view.path, text_of(content, view.path), self._replaced)
+        text, remarks = edited(view.path, text_of(content, view.path), self._replaced)
         return Proposal([Change(view.path, view.real, content, content.with_text(text))], remarks)
 
     def _replaced(self, text: str) -> str:
@@ -166,14 +165,14 @@ class _Patching:
         return Proposal(list(self._changes.values()), self._remarks)
 
     def _apply(self, file: FilePatch, path: Path, target: Path) -> list[str]:
-        """Returns remarks for the model."""
+        """Applies one file's part, and returns remarks for the model."""
         current = self._changes[path].result
         if file.action == "add":
             if current is not None:
                 raise HermesError("It already exists. Use `*** Update File:`, or write_file to replace it.")
             base = self._changes[path].base
             old = text_of(base, path) if base else ""
-            new, remarks = _written(path, old, file.added_text)
+            new, remarks = written(path, old, file.added_text)
             self._set(path, base.with_text(diffing.with_endings_of(old, new)) if base else Content.new(new))
             return remarks
         if current is None:
@@ -182,7 +181,7 @@ class _Patching:
             raise HermesError("It is a symbolic link. Remove or move a link with a command.")
         remarks = []
         if any(chunk.old != chunk.new for chunk in file.chunks):
-            new, remarks = _edited(path, text_of(current, path), lambda old: patch_format.apply(old, file.chunks))
+            new, remarks = edited(path, text_of(current, path), lambda old: patch_format.apply(old, file.chunks))
             current = current.with_text(new)
         if target != path and self._changes[target].result is not None:
             raise Mismatch(f"It cannot move to {file.move_to}, which exists.")
@@ -198,23 +197,9 @@ class _Patching:
 
 
 def _ends(cwd: Path, file: FilePatch) -> tuple[Path, Path]:
-    """Where a file is, and where it goes. It may be renamed to a name that looks the same as its own."""
+    """Finds where a file is, and where it goes. It may be renamed to a name that looks the same as its own."""
     path, target = resolve(cwd, file.path), resolve(cwd, file.move_to or file.path)
     return path, target.with_name(Path(file.move_to).name) if file.move_to and target == path else target
-
-
-def _edited(path: Path, old: str, edit: Callable[[str], str]) -> tuple[str, list[str]]:
-    """A file's text after an edit that has passed the guards, and their remarks."""
-    if notebooks.is_notebook(path):
-        return notebook_edits.edited(path, old, edit)
-    return (new := edit(old)), guards.check(old, new, whole=False)
-
-
-def _written(path: Path, old: str, new: str) -> tuple[str, list[str]]:
-    """The same for a text that replaces all of a file."""
-    if notebooks.is_notebook(path):
-        return notebook_edits.written(path, old, new)
-    return new, guards.check(old, new, whole=True)
 
 
 async def open_to_edit(turn: Turn, path: Path) -> View:
@@ -230,7 +215,5 @@ def text_of(content: Content, path: Path) -> str:
 
 
 def _view(verb: str, cwd: Path, paths: list[Path]) -> CallView:
-    names = ", ".join(shown(cwd, path) for path in paths[:3]) + (
-        f" and {len(paths) - 3} more" if len(paths) > 3 else ""
-    )
+    names = listed((shown(cwd, path) for path in paths), 3)
     return CallView(f"{verb} {names}", "edit", tuple(Location(str(path)) for path in paths))

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
 from msgspec import Meta
@@ -18,6 +18,7 @@ from hermesd.languages import problems, replies
 from hermesd.languages.pool import MAX_SHOWN_CHARS
 from hermesd.languages.positions import Positions, path_of, units
 from hermesd.policy.gate import Edits, Effect, Reads
+from hermesd.providers.exchange import Json
 from hermesd.tools.file_edits import open_to_edit, text_of
 from hermesd.tools.read_file import missing
 from hermesd.workspace.lines import split
@@ -25,8 +26,6 @@ from hermesd.workspace.proposal import Change, Proposal
 
 if TYPE_CHECKING:
     from hermesd.languages.server import Server
-
-Json = dict[str, Any]
 
 _TIMEOUT_S = 60
 _MAX_PLACES = 100
@@ -68,20 +67,19 @@ class LanguageServerTool(Tool, frozen=True):
         texts = {**await unsaved_beside(turn, [path]), path: await _text(turn, path)}
         if len(texts[path]) > MAX_SHOWN_CHARS:
             raise HermesError(f"{self.path} is too large for a language server. Use search_files and patch.")
-        servers = [
-            await turn.session.services.languages.server(spec, turn.territory.root_of(path), turn.env) for spec in specs
-        ]
+        pool, root = turn.session.services.languages, turn.territory.root_of(path)
+        servers = [await pool.server(spec, root, turn.env) for spec in specs]
         try:
             with anyio.fail_after(_TIMEOUT_S):
                 if self.action == "diagnostics":
                     return await _diagnostics(servers, path, texts)
-                return await self._ask(turn, await self._able(servers), path, texts)
+                return await self._ask(turn, await self._best_server(servers), path, texts)
         except TimeoutError:
             raise HermesError(f"The language server gave no answer in {_TIMEOUT_S} s; it may be indexing.") from None
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise HermesError(f"The language server's answer was malformed: {error!r}.") from None
 
-    async def _able(self, servers: list["Server"]) -> "Server":
+    async def _best_server(self, servers: list["Server"]) -> "Server":
         able, failure = [], None
         for server in servers:
             try:
@@ -121,10 +119,8 @@ class LanguageServerTool(Tool, frozen=True):
         # The ranges must refer to the text that the user sees, so ask until the server has seen every file it names.
         while True:
             async with server.showing(texts):
-                edits = replies.edits_by_path(
-                    await server.request("textDocument/rename", **params, newName=self.new_name)
-                )
-            if not edits:
+                reply = await server.request("textDocument/rename", **params, newName=self.new_name)
+            if not (edits := replies.edits_by_path(reply)):
                 raise HermesError(f"The language server cannot rename {self.symbol} there.")
             views = {path: await open_to_edit(turn, path) for path in edits}
             now = {path: text_of(view.content, path) for path, view in views.items() if view.content}

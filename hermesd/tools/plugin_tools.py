@@ -64,14 +64,8 @@ def _listing(name: str, function: Callable[..., Any]) -> Listing:
     parameters = inspect.signature(function).parameters
     # Stored under other names, so that an argument may be called `name` or `run`.
     names = {f"_{key}": key for key in parameters if key != "cwd"}
-    fields: list[Any] = [
-        (
-            field,
-            hints.get(key, str),
-            *(() if (value := parameters[key].default) is inspect.Parameter.empty else (value,)),
-        )
-        for field, key in names.items()
-    ]
+    defaults = {key: x.default for key, x in parameters.items() if x.default is not inspect.Parameter.empty}
+    fields = [(field, hints.get(key, str), defaults.get(key, msgspec.NODEFAULT)) for field, key in names.items()]
     namespace = {"name": name, "function": function, "takes_cwd": "cwd" in parameters, "__doc__": function.__doc__}
     namespace["lenient"] = getattr(function, "read_only", False) is True
     tool = msgspec.defstruct(

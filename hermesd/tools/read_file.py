@@ -3,6 +3,7 @@
 import base64
 import difflib
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +24,7 @@ from hermesd.workspace.offload import offload
 
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
 _MAX_LINE_CHARS = 2000
-_IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+_IMAGE = re.compile(rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)")
 
 
 class ReadFile(Tool, frozen=True):
@@ -48,11 +49,10 @@ class ReadFile(Tool, frozen=True):
         if view.content is None:
             raise await to_thread.run_sync(missing, view.path)
         data, text = view.content.data, view.content.text
-        kind = next((kind for magic, kind in _IMAGES.items() if data.startswith(magic)), None)
-        if kind := kind or ("webp" if data[:4] + data[8:12] == b"RIFFWEBP" else None):
+        if kind := image_type(data):
             if len(data) > MAX_IMAGE_BYTES:
                 raise HermesError(f"The image is {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}. Shrink a copy.")
-            return Outcome(f"The image {self.path}.", images=(Image(f"image/{kind}", base64.b64encode(data).decode()),))
+            return Outcome(f"The image {self.path}.", images=(Image(kind, base64.b64encode(data).decode()),))
         if text is None:
             raise HermesError(f"{self.path} is a binary file of {len(data):,} bytes. Inspect it with a command.")
         return await offload(len(data), self._read, call, view, text)
@@ -93,6 +93,11 @@ class ReadFile(Tool, frozen=True):
                 break
             rows.append(f"{number}\t{line}")
         return rows
+
+
+def image_type(data: bytes) -> str | None:
+    """Tells an image's media type from its first bytes, if it is one that models can read."""
+    return f"image/{found.lastgroup}" if (found := _IMAGE.match(data)) else None
 
 
 def missing(path: Path) -> HermesError:

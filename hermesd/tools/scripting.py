@@ -13,23 +13,27 @@ from anyio import to_thread
 from msgspec import Meta, Struct, structs
 
 from hermesd.agent import calls, installed, unknown_arguments
+from hermesd.agent.arguments import build, fit, schema_of
 from hermesd.agent.tool import Call, Outcome, Tool
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import CallView, ToolCall
-from hermesd.core.errors import InvalidInput
+from hermesd.core.entries import CallEnded, CallView, ToolCall
+from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import clip, count, one_line, parse_json
 from hermesd.environments import script_runner
 from hermesd.environments.process import Process
 from hermesd.policy.danger import danger_in_python
 from hermesd.policy.gate import Acts, Effect
 from hermesd.providers.exchange import Json
-from hermesd.tools import script_results
+from hermesd.relay.framing import Lines
 from hermesd.tools.changes import Changes
+from hermesd.tools.read_file import ReadFile
 from hermesd.tools.running import MAX_TIMEOUT_S, environment_of, follow, open_environment, report, state_of
+from hermesd.workspace.lines import split
 
 MAX_CALLS = 200
 MAX_CODE_CHARS = 100_000
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
+_RESULT_CHARS = 400_000
 _ONLY_READING = ("read_file", "search_files")
 
 
@@ -88,7 +92,7 @@ class ExecuteCode(Tool, frozen=True):
 
 
 def _command() -> str:
-    """The Python that a command would get, so that the project's libraries are there; else our own."""
+    """Makes the command that runs a script. It prefers the Python on PATH, which has the project's libraries."""
     runner = shlex.quote(Path(script_runner.__file__).read_text())
     return (
         f"python=$(command -v python3 || command -v python || command -v {shlex.quote(sys.executable)}) || "
@@ -111,7 +115,7 @@ class _Server:
         self.stray = b""  # what was said on the channel before the script took it over, such as why Python failed
         self.rejections: list[str] = []  # The model must hear of these, whatever the script prints.
         self._turn = turn
-        self._line = bytearray()
+        self._lines = Lines()
         self._requests: asyncio.Queue[bytes | None] = asyncio.Queue(2)  # None is one too large to keep
         self._calls = self._failures = 0
 
@@ -121,15 +125,12 @@ class _Server:
         return f" It made {count(self._calls, 'tool call')}{failures}." if self._calls else ""
 
     def hear(self, data: bytes) -> None:
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            line, self._line = bytes(self._line + end), bytearray()
+        for line in self._lines.feed(data):
             if not line.startswith(script_runner.REQUEST):
                 self.stray = (self.stray + line + b"\n" * bool(line))[:2000]
             elif not self._requests.full():
                 self._requests.put_nowait(line if len(line) <= MAX_REQUEST_BYTES else None)
-        if len(self._line) <= MAX_REQUEST_BYTES:
-            self._line += rest
+        del self._lines.rest[MAX_REQUEST_BYTES + 1 :]  # That is enough to tell that a request is too large.
 
     async def serve(self, process: Process, script: anyio.CancelScope) -> None:
         for _ in range(MAX_CALLS):
@@ -138,7 +139,7 @@ class _Server:
             try:
                 answer = await self._answer(_read(line))
             except InvalidInput as error:
-                answer = script_results.failure(str(error))
+                answer = _failure(str(error))
             self._failures += "error" in answer
             process.send(msgspec.json.encode(answer) + b"\n")
         await self._requests.get()
@@ -153,7 +154,8 @@ class _Server:
         if changing := request.name not in _ONLY_READING:
             await self.changes.collect()
         inner = ToolCall(f"inner-{secrets.token_hex(6)}", request.name, msgspec.json.encode(request.arguments).decode())
-        (step,) = await calls.run_calls(self._turn, [inner], script_results.limit_for(request.name))
+        # A file's content does not pass through the result, so the log need not hold all of it.
+        (step,) = await calls.run_calls(self._turn, [inner], 4000 if request.name == "read_file" else _RESULT_CHARS)
         ended, outcome = step.ended, step.outcome
         assert ended and outcome
         if changing:
@@ -162,7 +164,7 @@ class _Server:
             self.rejections = [*self.rejections, f"[{ended.view.title}: {clip(ended.text, 1000)}]"][:5]
         if ended.ignored and (remark := unknown_arguments.remark(ended.ignored)) not in self.rejections:
             self.rejections = [*self.rejections, remark][:10]
-        return await script_results.shaped(self._turn, request.name, request.arguments, ended) | outcome.data
+        return await _result(self._turn, request, ended) | outcome.data
 
 
 def _read(line: bytes | None) -> _Request:
@@ -172,3 +174,33 @@ def _read(line: bytes | None) -> _Request:
         return msgspec.convert(parse_json(line.removeprefix(script_runner.REQUEST)), _Request)
     except (ValueError, msgspec.ValidationError) as error:
         raise InvalidInput(f"The call cannot be read: {error}.") from None
+
+
+async def _result(turn: Turn, request: _Request, ended: CallEnded) -> Json:
+    """Gives a call's result as data, under the keys that skills written for Hermes Agent look for."""
+    result = {"ok": True, "success": True, "output": ended.text} if ended.ok else _failure(ended.text)
+    if request.name == "terminal":
+        result["exit_code"] = -1 if ended.exit_code is None else ended.exit_code
+    elif request.name == "read_file" and ended.ok and not ended.images:
+        try:
+            result |= await _exact_text(turn, request.arguments, ended)
+        except HermesError as error:
+            return _failure(str(error))
+    return result
+
+
+async def _exact_text(turn: Turn, arguments: Json, ended: CallEnded) -> Json:
+    """Reads the file again with no line cut short, since a script may write it back."""
+    known, _ = fit(arguments, schema_of(ReadFile))
+    read = build(ReadFile, known)
+    view = await turn.files.open(Path(ended.view.locations[0].path))
+    if view.content is None or view.content.text is None:
+        raise HermesError("The file changed while it was being read.")
+    lines = split(view.content.text)
+    first = max(read.offset, 1) - 1
+    content = "".join(lines[first : first + read.limit if "limit" in known else None])
+    return {"output": content, "content": content, "total_lines": len(lines)}
+
+
+def _failure(text: str) -> Json:
+    return {"ok": False, "success": False, "output": text, "error": text}

@@ -39,8 +39,7 @@ class ToolSearch(Tool, frozen=True):
         ranked = sorted(filter(score, specs), key=score, reverse=True)
         found, rest = ranked[:_MAX_FOUND], ranked[_MAX_FOUND:]
         if not found:
-            return Outcome(
-                f"Nothing matches. The further tools are: {one_line(', '.join(s.name for s in specs), 4000)}."
-            )
+            names = one_line(", ".join(spec.name for spec in specs), 4000)
+            return Outcome(f"Nothing matches. The further tools are: {names}.")
         more = f"\n[These fit less well: {one_line(', '.join(s.name for s in rest), 500)}]" if rest else ""
         return Outcome("\n".join(msgspec.json.encode(spec).decode() for spec in found) + more)

@@ -34,7 +34,7 @@ class _Merge(Tool, frozen=True):
 
 
 async def bring_back(turn: Turn, worktree: Worktree) -> tuple[str, bool]:
-    """What happened, and whether the worktree is gone."""
+    """Proposes the worktree's changes. Returns what happened, and whether the worktree is gone."""
     result = ""
     if (await _unmerged(turn, worktree))[0]:
         offered, _ = await _new_work(turn, worktree)
@@ -47,7 +47,7 @@ async def bring_back(turn: Turn, worktree: Worktree) -> tuple[str, bool]:
 
 
 async def put_away(turn: Turn, worktree: Worktree) -> str | None:
-    """Remove it, unless it has work that the origin lacks. Returns why it stays."""
+    """Removes it, unless it has work that the origin lacks. Returns why it stays."""
     with anyio.CancelScope(shield=True):
         try:
             changes, stuck = await _unmerged(turn, worktree)
@@ -61,7 +61,7 @@ async def put_away(turn: Turn, worktree: Worktree) -> str | None:
 
 
 async def _new_work(turn: Turn, worktree: Worktree) -> tuple[list[tuple[Change, View]], list[str]]:
-    """Each change since the last merge with the origin's file, and the names of changes that an edit cannot carry."""
+    """Lists the changes since the last merge, each with the origin's file, and names those that no edit can carry."""
     done, stuck = await to_thread.run_sync(worktrees.changes, worktree, turn.env)
     found = []
     for change in done:
@@ -75,7 +75,7 @@ async def _new_work(turn: Turn, worktree: Worktree) -> tuple[list[tuple[Change, 
 
 
 async def _unmerged(turn: Turn, worktree: Worktree) -> tuple[list[Change], list[str]]:
-    """The changes that the origin, as the user sees it, still lacks, and the names of those that cannot be made."""
+    """Lists the changes that the origin, as the user sees it, still lacks, and names those that cannot be made."""
     found, stuck = await _new_work(turn, worktree)
     changes = []
     for change, view in found:

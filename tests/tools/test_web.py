@@ -331,7 +331,7 @@ def test_a_name_is_looked_up_once_and_its_certificate_is_checked(tmp_path, monke
         return real("127.0.0.1", *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    monkeypatch.setattr(fetching, "_tls", lambda: ssl.create_default_context(cafile=path))
+    monkeypatch.setattr(fetching, "tls_context", lambda: ssl.create_default_context(cafile=path))
     with contextlib.closing(Site(tls)) as site:
         site.serve("/", "words")
 

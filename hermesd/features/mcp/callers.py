@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import contextvars
 import math
-from collections import deque
 from collections.abc import Iterator
 
 import anyio
@@ -31,7 +30,7 @@ class Caller:
 
     @contextlib.contextmanager
     def answering(self) -> Iterator[None]:
-        """The clock times the server, so it stands still while the user or a model answers."""
+        """Stops the clock, which times the server, while the user or a model answers."""
         if not self._answers:
             self._left_s, self.clock.deadline = self.clock.deadline - anyio.current_time(), math.inf
         with anyio.CancelScope() as scope:
@@ -50,7 +49,7 @@ class Caller:
 
 class Callers(list[Caller]):
     def __init__(self) -> None:
-        self.sampled_at: deque[float] = deque()  # when the server has asked for a model
+        self.sampled_at: list[float] = []  # when the server has asked for a model
 
     @property
     def current(self) -> Caller | None:

@@ -2,9 +2,8 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -18,6 +17,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import ValidationError
 
 from hermesd import __version__
+from hermesd.agent.services import Services
 from hermesd.agent.tool import Outcome
 from hermesd.core.entries import Part
 from hermesd.core.errors import HermesError
@@ -33,34 +33,30 @@ from hermesd.providers.exchange import Json
 _MAX_PAGES = 100
 _LISTEN_AGAIN_S = 10
 _CHANGES = (types.ToolListChangedNotification, types.PromptListChangedNotification)
+_Listener = Callable[[], None]
 
 
 class Connection:
     def __init__(
-        self,
-        launch: Launch,
-        home: Path,
-        child_env: Mapping[str, str],
-        callers: Callers,
-        on_change: Callable[[], None],
-        on_exit: Callable[["Connection"], None],
+        self, launch: Launch, services: Services, callers: Callers, on_change: _Listener, on_exit: _Listener
     ) -> None:
         self._launch, self._callers, self._on_change = launch, callers, on_change
-        exited = partial(on_exit, self)
-        self._transport = Http(launch, home, exited) if launch.config.url else Child(launch, child_env, exited)
+        home, env = services.home, services.child_env
+        self._transport = Http(launch, home, on_exit) if launch.config.url else Child(launch, env, on_exit)
+        sample, elicit = partial(sampling.answer, launch, callers), partial(elicitation.answer, launch.name)
         self.client = Client(
             self._transport.streams(),
             client_info=types.Implementation(name="hermesd", version=__version__),
             message_handler=self._heard,
-            sampling_callback=self._sample if launch.config.sampling.enabled else None,
-            elicitation_callback=self._elicit,
+            sampling_callback=partial(self._answer, sample) if launch.config.sampling.enabled else None,
+            elicitation_callback=partial(self._answer, elicit),
             validate_tool_results=False,  # The tool has acted by then, so the model should see what it said.
             cache=None,
         )
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        """Raises Failure."""
+        """Connects, and listens for changes until the block ends. Raises Failure."""
         logging.getLogger("mcp").setLevel(logging.CRITICAL)  # Its errors quote whole messages.
         with self.explained(connecting=True):
             async with self.client, anyio.create_task_group() as group:
@@ -87,25 +83,21 @@ class Connection:
             if caller and caller in self._callers:
                 caller.show(f"{progress:g}{f'/{total:g}' if total else ''} {one_line(message or '', 200)}".strip())
 
-        with self.explained():
-            return content.of_result(await self.client.call_tool(name, arguments, progress_callback=show))
+        return content.of_result(await self.client.call_tool(name, arguments, progress_callback=show))
 
     async def list_resources(self) -> Outcome:
-        with self.explained():
-            fixed = await _all(self.client.list_resources, "resources")
-            templates = await _all(self.client.list_resource_templates, "resource_templates")
+        fixed = await _all(self.client.list_resources, "resources")
+        templates = await _all(self.client.list_resource_templates, "resource_templates")
         return content.of_listing(fixed, templates)
 
     async def read_resource(self, uri: str) -> Outcome:
-        with self.explained():
-            return content.of_resources((await self.client.read_resource(uri)).contents)
+        return content.of_resources((await self.client.read_resource(uri)).contents)
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> list[Part]:
-        with self.explained():
-            return content.of_prompt((await self.client.get_prompt(name, arguments)).messages)
+        return content.of_prompt((await self.client.get_prompt(name, arguments)).messages)
 
     async def listen(self) -> None:
-        """Newer servers announce changes only to those who ask."""
+        """Subscribes to changes of the lists, which newer servers announce only to those who ask."""
         able = self.client.server_capabilities
         tools, prompts = (bool(kind and kind.list_changed) for kind in (able.tools, able.prompts))
         while tools or prompts:
@@ -122,6 +114,7 @@ class Connection:
 
     @contextlib.contextmanager
     def explained(self, *, connecting: bool = False) -> Iterator[None]:
+        """Turns the errors of the `mcp` package into kinds of Failure."""
         try:
             yield
         except Exception as error:
@@ -162,19 +155,13 @@ class Connection:
         if isinstance(message, _CHANGES):
             self._on_change()
 
-    async def _sample(self, context: object, params: types.CreateMessageRequestParams) -> Any:
-        return await self._answer(lambda caller: sampling.answer(self._launch, self._callers, caller, params))
-
-    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> Any:
-        return await self._answer(lambda caller: elicitation.answer(self._launch.name, caller, params))
-
-    async def _answer(self, work: Callable[[Caller], Awaitable[types.Result]]) -> types.Result | types.ErrorData:
-        """A server is heard only while one of its calls runs, since the user has allowed that call."""
+    async def _answer(self, work: Callable[[Caller, Any], Awaitable[Any]], context: object, params: object) -> Any:
+        """Answers a server's request, but only while one of its calls runs, since the user has allowed that call."""
         reason = "hermesd answers only while a request of its own is running."
         if caller := self._callers.current:
             try:
                 with caller.answering():
-                    return await work(caller)
+                    return await work(caller, params)
             except HermesError as error:
                 reason = str(error)
         return types.ErrorData(code=types.INVALID_REQUEST, message=reason)
@@ -187,7 +174,7 @@ async def _all(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
         try:
             page = await fetch(cursor=cursor)
         except MCPError as error:
-            if error.code != types.METHOD_NOT_FOUND:  # SessionServers claim more than they have.
+            if error.code != types.METHOD_NOT_FOUND:  # Servers claim more than they have.
                 raise
             break
         items += getattr(page, field)

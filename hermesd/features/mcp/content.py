@@ -1,7 +1,6 @@
 """From MCP's content blocks to text and images."""
 
 import base64
-import binascii
 import re
 from collections.abc import Iterable, Sequence
 
@@ -11,18 +10,13 @@ import msgspec
 from hermesd.agent.tool import Outcome
 from hermesd.core.entries import Image, Part, Text
 from hermesd.core.text import clip, one_line
+from hermesd.tools.read_file import image_type
 from hermesd.workspace.content import Content
 
 # A provider refuses a whole request for one image that it cannot take, and the image would be in every later one.
 MAX_IMAGES = 8
 MAX_IMAGE_CHARS = 5 * 1024 * 1024
 _MAX_PROMPT_CHARS = 100_000
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
 
 Contents = types.TextResourceContents | types.BlobResourceContents
 
@@ -44,7 +38,7 @@ def of_listing(fixed: Sequence[types.Resource], templates: Sequence[types.Resour
 
 
 def of_prompt(messages: Sequence[types.PromptMessage]) -> list[Part]:
-    """All of it joins the user's message, so the speakers are named where there are two."""
+    """Converts a prompt. All of it joins the user's message, so the speakers are named where there are two."""
     dialogue = any(message.role == "assistant" for message in messages)
     parts: list[Part] = []
     for message in messages:
@@ -74,12 +68,12 @@ def _resource(item: Contents) -> Text | Image:
 
 
 def _binary(encoded: str, claimed: str | None) -> Text | Image:
-    """Its first bytes say what it is, since servers often name the wrong type."""
+    """Decodes base64. The first bytes say what it is, since servers often name the wrong type."""
     try:
         data = base64.b64decode("".join(encoded.rpartition(",")[2].split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return Text("[Left out: data that is not valid base64.]")
-    kind = next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, data)), None)
+    kind = image_type(data)
     if kind and len(encoded) <= MAX_IMAGE_CHARS:
         return Image(kind, base64.b64encode(data).decode())
     if not kind and re.search("^text/|json|xml", claimed or "") and (text := Content.decode(data).text) is not None:

@@ -56,7 +56,7 @@ async def _form(server: str, caller: Caller, lead: str, params: types.ElicitRequ
 
 
 async def _ask(caller: Caller, text: str, choices: tuple[str, ...]) -> tuple[str, str]:
-    """What was chosen, and what was typed."""
+    """Asks the user. Returns what was chosen, and what was typed."""
     reply = await caller.turn.ask(Question(caller.call_id, unhidden(text), choices))
     if reply.choice in choices:
         return reply.choice or "", ""
@@ -70,7 +70,7 @@ async def _agree(caller: Caller, text: str, yes: str) -> None:
 
 
 async def _field(caller: Caller, heading: str, name: str, field: Json, *, required: bool, only: bool) -> Any:
-    """None leaves the field out."""
+    """Asks for one field's value. None leaves the field out."""
     several = field.get("type") == "array"
     options = {"Yes": True, "No": False} if field.get("type") == "boolean" else _options(field.get("items") or field)
     choices: Json = {} if several else dict(options)
@@ -100,7 +100,7 @@ async def _field(caller: Caller, heading: str, name: str, field: Json, *, requir
 
 
 def _options(field: Json) -> Json:
-    """Each value that may be chosen, by its title."""
+    """Lists each value that may be chosen, by its title."""
     if titled := field.get("oneOf") or field.get("anyOf"):
         return {str(item.get("title") or item["const"]): item["const"] for item in titled if "const" in item}
     values = field.get("enum") or []
@@ -109,7 +109,7 @@ def _options(field: Json) -> Json:
 
 
 def _parsed(text: str, field: Json, options: Json) -> Any:
-    """Raises ValueError. A schema's `pattern` is left to the server."""
+    """Reads a typed value, or raises ValueError. A schema's `pattern` is left to the server."""
     kind = field.get("type")
     if kind == "array":
         items = [_option(item.strip(), options) for item in text.split(",") if item.strip()]

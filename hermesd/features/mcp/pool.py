@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from hermesd.agent.services import Services
+from hermesd.core.tasks import Tasks
 from hermesd.features.mcp.server import Server
 from hermesd.mcp.definitions import Launch
 
@@ -12,11 +13,12 @@ class ServerPool:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._servers: list[Server] = []
+        self._tasks = Tasks()
 
     def acquire(self, launch: Launch, user: Callable[[], None]) -> Server:
         server = next((server for server in self._servers if server.users and server.launch == launch), None)
         if server is None:
-            self._servers.append(server := Server(launch, self._services.home, self._services.child_env))
+            self._servers.append(server := Server(launch, self._services, self._tasks))
             server.start()
         server.users.add(user)
         return server
@@ -31,11 +33,10 @@ class ServerPool:
             idle = server.connection and time.monotonic() - server.used_at > idle_s
             if not server.callers and (idle or not server.users):
                 server.stop()
-        self._servers = [server for server in self._servers if server.users or not server.stopped]
+        self._servers = [server for server in self._servers if server.users or server.callers]
 
     async def close(self) -> None:
         for server in self._servers:
             server.users.clear()
             server.stop()
-        for server in self._servers:
-            await server.wait_stopped()
+        await self._tasks.wait()

@@ -27,7 +27,7 @@ class PromptCommand(Struct, frozen=True):
         return " ".join(name if needed else f"[{name}]" for name, needed in self.prompt.arguments.items()) or None
 
     async def expand(self, turn: Turn, text: str) -> Sequence[Part]:
-        """It shows as a call, which gives the server's questions a place."""
+        """Fetches the prompt. That shows as a call, which gives the server's questions a place."""
         arguments, call_id = self._arguments(text), f"prompt-{secrets.token_hex(6)}"
         view = CallView(f"Get the prompt {self.name}", "fetch")
         parts: Sequence[Part] = ()
@@ -42,7 +42,7 @@ class PromptCommand(Struct, frozen=True):
         return parts
 
     def _arguments(self, text: str) -> dict[str, str]:
-        """By name, or in order. The last one takes all the words that are left."""
+        """Reads the arguments, by name or in order. The last one takes all the words that are left."""
         wanted, given, loose = self.prompt.arguments, {}, []
         for word in _WORD.finditer(text):
             value = word[2] or word[3] or word[4] or ""

@@ -26,9 +26,9 @@ _TIMEOUT_S = 600
 async def answer(
     launch: Launch, callers: Callers, caller: Caller, params: types.CreateMessageRequestParams
 ) -> types.CreateMessageResult:
-    """Raises HermesError, whose text goes to the server."""
+    """Asks a model for the server. Raises HermesError, whose text goes to the server."""
     turn, limits = caller.turn, launch.config.sampling
-    parts = [[part_of(block) for block in _blocks(message)] for message in params.messages]
+    parts = [[part_of(block) for block in message.content_as_list] for message in params.messages]
     try:
         _admit(launch, callers, params, [Text(params.system_prompt or ""), *(part for each in parts for part in each)])
     except HermesError as error:
@@ -68,10 +68,6 @@ async def answer(
     )
 
 
-def _blocks(message: types.SamplingMessage) -> list[object]:
-    return list(message.content) if isinstance(message.content, list) else [message.content]
-
-
 def _admit(
     launch: Launch, callers: Callers, params: types.CreateMessageRequestParams, parts: list[Text | Image]
 ) -> None:
@@ -81,15 +77,14 @@ def _admit(
     tokens = sum(_IMAGE_TOKENS if isinstance(part, Image) else len(part.text.encode()) // 4 for part in parts)
     if tokens > limits.max_input_tokens:
         raise HermesError(f"The request is over its limit of {limits.max_input_tokens:,} input tokens.")
-    while callers.sampled_at and callers.sampled_at[0] < now - 60:
-        callers.sampled_at.popleft()
+    callers.sampled_at = [at for at in callers.sampled_at if at >= now - 60]
     if len(callers.sampled_at) >= limits.per_minute:
         raise HermesError(f"It has reached its limit of {limits.per_minute} a minute.")
     callers.sampled_at.append(now)
 
 
 async def _model(turn: Turn, allowed: tuple[str, ...], preferences: types.ModelPreferences | None) -> Target:
-    """The server's hints only choose among the models that the user has listed."""
+    """Picks the model. The server's hints only choose among those that the user has listed."""
     if not allowed:
         return (await turn.models()).auxiliary
     hints = [hint.name.lower() for hint in (preferences and preferences.hints) or () if hint.name]

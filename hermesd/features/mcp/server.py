@@ -4,17 +4,16 @@ import asyncio
 import importlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 from anyio import to_thread
 
+from hermesd.agent.services import Services
 from hermesd.agent.turn import Turn
 from hermesd.core.errors import HermesError
-from hermesd.core.tasks import Task
+from hermesd.core.tasks import Task, Tasks
 from hermesd.features.mcp.callers import CURRENT, Caller, Callers
 from hermesd.features.mcp.offers import Forgotten, Lost, Offers
 from hermesd.mcp.definitions import Failure, Launch
@@ -26,14 +25,15 @@ logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 _RELIST_PAUSE_S = 0.1
+_CLIENT_MODULE = "hermesd.features.mcp.client"
 
 
 class Server:
-    def __init__(self, launch: Launch, home: Path, child_env: Mapping[str, str]) -> None:
+    def __init__(self, launch: Launch, services: Services, tasks: Tasks) -> None:
         self.launch = launch
         self.name = launch.name
-        self._home = home
-        self._child_env = child_env
+        self._services = services
+        self._tasks = tasks
         self.offers = Offers()  # kept while the server is down, so that a call can start it again
         self.failure: Failure | None = None  # why the last attempt to connect failed
         self.users: set[Callable[[], None]] = set()  # each is told when the offers change
@@ -53,16 +53,11 @@ class Server:
         if not self.running:
             self.used_at, self._scope, self.settled = time.monotonic(), anyio.CancelScope(), asyncio.Event()
             # One task must both open and close the client, and it belongs to no caller.
-            work = self._own(self._task, self._scope, self.settled)
-            self._task = Task(work)
+            self._task = self._tasks.start(self._run(self._task, self._scope, self.settled))
 
     def stop(self) -> None:
         self.connection = None
         self._scope.cancel()
-
-    @property
-    def stopped(self) -> bool:
-        return self._task is None or self._task.done
 
     async def wait_stopped(self) -> None:
         if self._task:
@@ -74,7 +69,7 @@ class Server:
             self.settled.clear()
 
     async def request(self, turn: Turn, call_id: str, send: Callable[["Connection"], Awaitable[_Result]]) -> _Result:
-        """Nothing is sent twice, unless the server has said that it did not act on it."""
+        """Sends a request, connecting if need be. It is sent again only if the server says that it did not act."""
         try:
             try:
                 return await self._request(turn, call_id, send)
@@ -89,7 +84,7 @@ class Server:
         self.callers.append(caller)
         token = CURRENT.set(caller)
         try:
-            with caller.clock:
+            with caller.clock, connection.explained():
                 return await send(connection)
             # A server that hangs may never recover, and the next call deserves a fresh one.
             raise Lost(f"did not answer within {timeout_s:g} s. It may have acted on the request.")
@@ -114,12 +109,12 @@ class Server:
             raise Failure(str(self.failure or "ended as soon as it had started."))
         return self.connection
 
-    async def _own(self, earlier: Task[None] | None, scope: anyio.CancelScope, settled: asyncio.Event) -> None:
+    async def _run(self, earlier: Task[None] | None, scope: anyio.CancelScope, settled: asyncio.Event) -> None:
         timeout_s = self.launch.config.connect_timeout_s
         failure = None
         CURRENT.set(None)  # A request may have started it.
 
-        def exited(connection: "Connection") -> None:
+        def exited() -> None:
             if self.connection is connection:  # Until then, the request that is waiting reports it.
                 scope.cancel()
                 self.connection = None
@@ -128,12 +123,8 @@ class Server:
             if earlier:
                 await earlier.wait()  # It may hold a lock or a port that its successor needs.
             with scope:
-                client: ModuleType = await to_thread.run_sync(
-                    importlib.import_module, "hermesd.features.mcp.client", abandon_on_cancel=True
-                )
-                connection = client.Connection(
-                    self.launch, self._home, self._child_env, self.callers, self._mark_stale, exited
-                )
+                client = await to_thread.run_sync(importlib.import_module, _CLIENT_MODULE, abandon_on_cancel=True)
+                connection = client.Connection(self.launch, self._services, self.callers, self._mark_stale, exited)
                 with anyio.move_on_after(timeout_s) as connecting:
                     async with connection.opened():
                         self._stale.clear()

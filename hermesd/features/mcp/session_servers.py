@@ -41,7 +41,7 @@ _TOPIC = "mcp"
 
 
 class SessionServers:
-    """One for each live session, shared with its subagents."""
+    """The servers of one live session, which its subagents share."""
 
     def __init__(self, session: Session) -> None:
         self.listings: tuple[Listing, ...] = ()  # the tools known just now
@@ -64,7 +64,7 @@ class SessionServers:
         self._told = False
 
     def attach(self, config: Config, peer: Peer, cwd: Path, offered: Mapping[str, McpServerConfig]) -> None:
-        """A client opened the session, offering these servers. Never waits."""
+        """Takes the servers that a client offers as it opens the session, and starts them. Never waits."""
         self._cwd, self._offered[peer.editor] = cwd, offered
         # An editor that only follows must not swap the servers under the one that prompts.
         if self._prompter == peer.editor or (self._prompter is None and (offered or not self._servers)):
@@ -80,7 +80,7 @@ class SessionServers:
                 self._attaching = self._tasks.start(start())
 
     async def begin_turn(self, turn: Turn) -> None:
-        """Called before each prompt is logged, so it must cost nothing where there are no servers."""
+        """Gets the servers ready for a prompt, and tells the model of them. With no servers it must cost nothing."""
         await self._prepare(turn)
         self._turn = weakref.ref(turn)
         # The user may have signed in to a server, or mended it, since it failed.
@@ -98,7 +98,7 @@ class SessionServers:
                 await turn.commit(Noted(note, topic=_TOPIC))
 
     async def settled(self) -> None:
-        """Wait, for a bounded time, for connections in progress."""
+        """Waits, for a bounded time, for connections in progress."""
         await self._wait(_SEARCH_WAIT_S, _LATER_WAIT_S)
         if turn := self._turn():
             await self._report(turn)
@@ -111,7 +111,7 @@ class SessionServers:
         ]
 
     async def _expand(self, name: str, turn: Turn, argument: str) -> Sequence[Part]:
-        """What one of those commands sends to the model."""
+        """Fetches what one of those commands sends to the model."""
         await self._prepare(turn)  # Trust may have been revoked.
         await self._wait(_SEARCH_WAIT_S, _LATER_WAIT_S)
         if name not in self._commands:
@@ -119,7 +119,7 @@ class SessionServers:
         return await self._commands[name].expand(turn, argument)
 
     async def describe(self, turn: Turn, argument: str) -> str:
-        """The reply to /mcp."""
+        """Runs /mcp, and returns its reply."""
         action, _, name = argument.strip().partition(" ")
         if action == "restart":
             self._put_off.clear()
@@ -146,7 +146,7 @@ class SessionServers:
         return "\n".join(rows) or "There are no MCP servers. Add one in your editor, config.toml or .mcp.json."
 
     async def close(self) -> None:
-        """The session may be attached to again afterwards."""
+        """Releases the servers. The session may be attached to again afterwards."""
         await self._attached()
         servers, self._prompter = list(self._servers.values()), None
         self._offered.clear()
@@ -160,7 +160,7 @@ class SessionServers:
             await self._attaching.wait()
 
     async def _prepare(self, turn: Turn) -> None:
-        """Bring the servers into line with the prompting connection, and ask about the repository's."""
+        """Brings the servers into line with the prompting connection, and asks about the repository's."""
         await self._attached()
         self._cwd, self._prompter = self._cwd or turn.cwd, turn.peer.editor
         for definition in await self._update(turn.config, turn.peer):
@@ -171,7 +171,7 @@ class SessionServers:
                     self._put_off.add(subject)
 
     async def _update(self, config: Config, peer: Peer) -> list[Definition]:
-        """Returns the servers that wait for the user's trust."""
+        """Reads the definitions again, and starts or releases servers. Returns those that wait for trust."""
         assert self._cwd
         project: dict[str, McpServerConfig] = {}
         problems: list[str] = []
@@ -201,9 +201,8 @@ class SessionServers:
                 unused[name] = "waits for your trust. `/mcp restart` asks again."
             else:
                 unused[name] = "is never used here. `/grants` and `/revoke` change that."
-            if trusted and definition.origin == ".mcp.json":
-                for variable in definitions.unset_variables(definition.config, peer.env.keys() - keys):
-                    problems.append(f"The MCP server {name} needs the variable {variable}, and gets only its name.")
+            for variable in launch.unset if trusted else ():
+                problems.append(f"The MCP server {name} needs the variable {variable}, and gets only its name.")
         self._definitions, self._unused, self._faults, self._problems = known, unused, faults, problems
         self._use(launches)
         return waiting
@@ -231,7 +230,7 @@ class SessionServers:
                     await server.settled.wait()
 
     async def _report(self, turn: Turn) -> None:
-        """Each problem once, until it has gone away."""
+        """Tells the user of each problem once, until it has gone away."""
         failures = {name: server.failure for name, server in self._servers.items() if server.failure}
         failures |= {name: Failure(why) for name, why in self._faults.items()}
         # By cause, since a server's last output may differ each time.

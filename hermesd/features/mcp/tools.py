@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -77,14 +77,12 @@ def listings_of(servers: Sequence[Server]) -> tuple[Listing, ...]:
         if claims[name] > 1 or len(name) > _MAX_NAME_CHARS:
             name = f"{name[: _MAX_NAME_CHARS - 9]}_{digest([server.name, tool.name])[:8]}"
         spec = ToolSpec(name, unhidden(clip(tool.description, _MAX_DESCRIPTION_CHARS)), tool.schema)
-        listings.append(
-            Listing(spec, partial(_build, partial(kind, server, tool, name), spec), False, toolset_of(server.name))
-        )
+        listings.append(Listing(spec, partial(_build, kind, server, tool, name), False, toolset_of(server.name)))
     return tuple(listings)
 
 
 def note(servers: Sequence[Server], listings: Sequence[Listing]) -> str:
-    """Its size does not depend on the number of tools."""
+    """Writes the note that tells the model of the servers. Its size does not depend on the number of tools."""
     if not servers:
         return "MCP servers: none is available now."
     rows = []
@@ -102,24 +100,22 @@ def note(servers: Sequence[Server], listings: Sequence[Listing]) -> str:
     return "\n".join(["MCP servers, whose tools tool_search finds by server name or topic:", *rows])
 
 
-def _tools(server: Server) -> Iterator[tuple[type[_Remote], RemoteTool]]:
-    offers = server.offers
-    ours: list[tuple[type[_Remote], str, str, Json]] = []
+def _tools(server: Server) -> list[tuple[type[_Remote], RemoteTool]]:
+    """Lists a server's tools, after ours for its instructions and resources."""
+    offers, subject = server.offers, f"the MCP server {server.name}"
+    ours: dict[type[_Remote], RemoteTool] = {}
     if offers.instructions:
-        ours.append((_Instructions, "instructions", f"How to use the MCP server {server.name}.", _NO_ARGUMENTS))
+        ours[_Instructions] = RemoteTool("instructions", f"How to use {subject}.", _NO_ARGUMENTS, True)
     if offers.resources:
-        ours += [
-            (_ListResources, "list_resources", f"List the resources of the MCP server {server.name}.", _NO_ARGUMENTS),
-            (_ReadResource, "read_resource", f"Read a resource of the MCP server {server.name}.", _URI),
-        ]
+        ours[_ListResources] = RemoteTool("list_resources", f"List the resources of {subject}.", _NO_ARGUMENTS, True)
+        ours[_ReadResource] = RemoteTool("read_resource", f"Read a resource of {subject}.", _URI, True)
     taken = {tool.name for tool in offers.tools}
-    yield from ((kind, RemoteTool(name, text, schema, True)) for kind, name, text, schema in ours if name not in taken)
-    yield from ((_Remote, tool) for tool in offers.tools)
+    return [(kind, x) for kind, x in ours.items() if x.name not in taken] + [(_Remote, x) for x in offers.tools]
 
 
-def _build(make: Callable[[Json], Tool], spec: ToolSpec, arguments: Json) -> Tool:
-    """The server checks the rest. This spares the user a question about a call that the model made blind."""
-    required = spec.parameters.get("required")
-    if isinstance(required, list) and (missing := [str(name) for name in required if str(name) not in arguments]):
-        raise InvalidInput(f"{spec.name} needs {', '.join(missing)}. Its schema: {json.dumps(spec.parameters)}")
-    return make(arguments)
+def _build(kind: type[_Remote], server: Server, tool: RemoteTool, name: str, arguments: Json) -> Tool:
+    """Makes a call, if it has the required arguments. That spares the user a question; the server checks the rest."""
+    required = tool.schema.get("required")
+    if isinstance(required, list) and (missing := [str(key) for key in required if str(key) not in arguments]):
+        raise InvalidInput(f"{name} needs {', '.join(missing)}. Its schema: {json.dumps(tool.schema)}")
+    return kind(server, tool, name, arguments)

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
-import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +21,7 @@ from hermesd.environments.orphans import MARKER, kill_marked
 from hermesd.environments.screen import readable
 from hermesd.mcp import oauth
 from hermesd.mcp.definitions import Failure, Launch
+from hermesd.tools.web.fetching import tls_context
 
 _KEPT_STDERR_BYTES = 4000
 _MAX_EVENT_BYTES = 32 * 1024 * 1024
@@ -31,7 +30,7 @@ _CONNECT_TIMEOUT_S = 15
 
 @contextlib.asynccontextmanager
 async def _watched(source: Any, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
-    """The client does not say when its server has gone, so the messages pass through here."""
+    """Passes a server's messages on, and reports their end. The client does not say when its server has gone."""
     inlet, outlet = anyio.create_memory_object_stream[Any]()
 
     async def forward() -> None:
@@ -119,7 +118,7 @@ class Http:
     async def streams(self) -> AsyncIterator[Any]:
         config = self._launch.config
         client = httpx2.AsyncClient(
-            verify=await to_thread.run_sync(_tls),
+            verify=await to_thread.run_sync(tls_context),
             headers={"user-agent": f"hermesd/{__version__}"} | {k.lower(): v for k, v in config.headers.items()},
             auth=oauth.auth_for(self._launch, self._home) if oauth.applies(config) else None,
             timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
@@ -144,8 +143,3 @@ class Http:
             # Many servers answer 400, and not 404 as they should, for a session that they have forgotten.
             if response.status_code == 400 and MCP_SESSION_ID in response.request.headers:
                 response.status_code = 404
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()

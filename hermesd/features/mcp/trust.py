@@ -26,7 +26,7 @@ def decided(definition: Definition, held: Collection[Grant]) -> bool | None:
 
 
 async def ask(turn: Turn, definition: Definition) -> bool:
-    """Says whether a lasting answer was given, and records it."""
+    """Asks the user, and records a lasting answer. Returns whether there was one."""
     title = f"Use the MCP server {one_line(definition.name, 64)} from .mcp.json"
     risk = "It is sent what is shown here" if definition.config.url else "It runs with all of your rights"
     notes = (

@@ -24,7 +24,7 @@ _RESERVED = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "2001::/23", "168.6
 
 
 class Url(Struct, frozen=True):
-    """Parsed once, so that the host that the user approves is the host that is asked."""
+    """A URL in parts. It is parsed once, so that the host that the user approves is the host that is asked."""
 
     scheme: str
     host: str  # ASCII
@@ -74,13 +74,13 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 
 
 def refuse_private_literal(url: Url, allowed: Sequence[str]) -> None:
-    """What can be told before the user is asked. A name must wait, since looking it up sends it out."""
+    """Refuses a private IP address before the user is asked. A name must wait, since looking it up sends it out."""
     if _literal(url.host):
         _permitted(url, [url.host], allowed)
 
 
 async def resolve(url: Url, allowed: Sequence[str]) -> list[str]:
-    """The addresses that may be connected to. The caller must not look the name up again."""
+    """Finds the addresses that may be connected to. The caller must not look the name up again."""
     try:
         found = await to_thread.run_sync(
             lambda: socket.getaddrinfo(url.host, url.port, type=socket.SOCK_STREAM), abandon_on_cancel=True

@@ -64,7 +64,7 @@ class WebExtract(Tool, frozen=True):
         return Outcome("\n\n".join(r.text for r in results.values()), any(r.ok for r in results.values()))
 
     async def _follow(self, call: Call, url: Url, approved: set[str]) -> tuple[Url, Response, str]:
-        """Also gives what the user said on the way."""
+        """Fetches a page through its redirects. Returns where it ended, the response, and any remarks by the user."""
         turn, remarks = call.turn, ""
         for hop in range(MAX_REDIRECTS + 1):
             response = await get_page(url, turn.config.web)

@@ -32,8 +32,8 @@ class Response(Struct, frozen=True):
 
 
 async def get_page(url: Url, config: WebConfig) -> Response:
-    """For an address that the model or a page chose. It connects to the very address that was checked."""
-    tls = await to_thread.run_sync(_tls)
+    """Fetches an address that the model or a page chose. It connects to the very address that was checked."""
+    tls = await to_thread.run_sync(tls_context)
     headers = {"Host": url.authority, "Accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"}
     with _limited(url.authority, config.timeout_s):
         addresses = (await resolve(url, config.allow_private))[:_MAX_ADDRESSES]
@@ -42,14 +42,14 @@ async def get_page(url: Url, config: WebConfig) -> Response:
 
 
 async def get_service(url: str, name: str, headers: Mapping[str, str], config: WebConfig) -> Response:
-    """For an address in the user's own config, which may well be private."""
-    tls = await to_thread.run_sync(_tls)
+    """Fetches an address from the user's own config, which may well be private."""
+    tls = await to_thread.run_sync(tls_context)
     with _limited(name, config.timeout_s):
         return await _get([url], headers, tls)
 
 
 async def _get(urls: Sequence[str], headers: Mapping[str, str], tls: "SSLContext", server_name: str = "") -> Response:
-    """From the first that takes a connection."""
+    """Fetches the first of the URLs that takes a connection."""
     import httpx2
 
     timeout = httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S).as_dict()
@@ -88,8 +88,8 @@ def _limited(name: str, timeout_s: float) -> Iterator[None]:
 
 
 @cache
-def _tls() -> "SSLContext":
-    """Blocking."""
+def tls_context() -> "SSLContext":
+    """Loads the HTTP client and the certificates. Blocking."""
     import httpx2
 
     importlib.import_module("httpcore2")

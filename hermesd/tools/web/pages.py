@@ -24,7 +24,7 @@ _BINARY = re.compile(r"image/(?!svg)|audio/|video/|font/|application/(?:pdf|zip|
 
 
 async def text_of(response: Response, url: Url, timeout_s: float) -> str:
-    """HTML becomes Markdown, and other text stays as it is."""
+    """Reads a response's text. HTML becomes Markdown, and other text stays as it is."""
     header = Message()
     header["Content-Type"] = response.headers.get("content-type") or "application/octet-stream"
     kind = header.get_content_type()

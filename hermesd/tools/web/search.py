@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlencode, urlsplit
@@ -21,6 +22,7 @@ from hermesd.tools.web.fetching import get_service
 from hermesd.tools.web.pages import as_data
 
 _CHECK_KEY = f"Check {BRAVE_KEY}, or `brave_api_key` under [web] in config.toml."
+_CHECK_ADDRESS = "Check its address under [web] in config.toml."
 _TOO_MANY = {429: "It limits the rate of searches; try again later."}
 
 
@@ -29,6 +31,7 @@ class _Service(Struct, frozen=True):
     url: str
     headers: dict[str, str]
     advice: dict[int, str]  # by HTTP status
+    results: Callable[[Any], list[Any]]  # finds them in its answer
 
     @property
     def authority(self) -> str:
@@ -60,18 +63,14 @@ class WebSearch(Tool, frozen=True):
         headers = {"Accept": "application/json", **service.headers}
         response = await get_service(service.url, service.name, headers, call.turn.config.web)
         if response.status != 200:
-            advice = service.advice.get(response.status, "Check its address under [web] in config.toml.")
+            advice = service.advice.get(response.status, _CHECK_ADDRESS)
             raise HermesError(f"{service.name} answered with HTTP {response.status}. {advice}")
         try:
             answer = parse_json(response.body)
-            # Brave leaves `web` out when it has found nothing.
-            found = answer["results"] if service.name == "SearXNG" else (answer.get("web") or {}).get("results", [])
-            rows = [_row(number, result) for number, result in enumerate(found[: self.limit], 1)]
+            rows = [_row(number, result) for number, result in enumerate(service.results(answer)[: self.limit], 1)]
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise HermesError(
-                f"The answer from {service.authority} is not one of {service.name}'s. "
-                "Check its address under [web] in config.toml."
-            ) from None
+            problem = f"The answer from {service.authority} is not one of {service.name}'s."
+            raise HermesError(f"{problem} {_CHECK_ADDRESS}") from None
         if not rows and (down := answer.get("unresponsive_engines")):
             raise HermesError(f"Nothing was found, and some of SearXNG's engines failed: {one_line(str(down), 300)}")
         return Outcome(as_data("\n".join(rows)) if rows else "Nothing was found.")
@@ -81,7 +80,8 @@ class WebSearch(Tool, frozen=True):
         if config.searxng_url:
             base = config.searxng_url.rstrip("/").removesuffix("/search")
             advice = {403: "Add `json` to `search.formats` in its settings.yml.", **_TOO_MANY}
-            return _Service("SearXNG", f"{base}/search?{urlencode({'q': self.query, 'format': 'json'})}", {}, advice)
+            url = f"{base}/search?{urlencode({'q': self.query, 'format': 'json'})}"
+            return _Service("SearXNG", url, {}, advice, lambda answer: answer["results"])
         if not (key := (turn.peer.env.get(BRAVE_KEY) or config.brave_api_key or "").strip()):
             raise HermesError(
                 "No search service is set up. The user can set `searxng_url` or `brave_api_key` under [web] in "
@@ -91,7 +91,9 @@ class WebSearch(Tool, frozen=True):
             raise HermesError(f"The key for Brave holds characters that no key has. {_CHECK_KEY}")
         url = f"{config.brave_url}?{urlencode({'q': self.query, 'count': self.limit})}"
         advice = dict.fromkeys((401, 403, 422), _CHECK_KEY) | _TOO_MANY
-        return _Service("Brave", url, {"X-Subscription-Token": key}, advice)
+        headers = {"X-Subscription-Token": key}
+        # Brave leaves `web` out when it has found nothing.
+        return _Service("Brave", url, headers, advice, lambda answer: (answer.get("web") or {}).get("results", []))
 
 
 def _row(number: int, result: dict[str, Any]) -> str:
