@@ -14,13 +14,14 @@ from anyio import to_thread
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from hermesd.core.entries import Answered, Configured, Edited, Entry, Isolated, Noted, Prompted, Spec, Text
+from hermesd.core.entries import Answered, Configured, Edited, Entry, Folder, Isolated, Noted, Prompted, Spec, Text
 from hermesd.core.errors import InvalidInput, NotFound
-from hermesd.core.text import one_line, parse_json
+from hermesd.core.text import listed, one_line, parse_json
 from hermesd.store import edits, sessions
 from hermesd.store.database import Database, Statement
 from hermesd.store.sessions import SessionInfo
 
+_MAX_NAMED = 8
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
@@ -153,11 +154,21 @@ def _tamed(entry: Entry, cwd: str) -> Entry:
     if isinstance(entry, Configured):
         return replace(entry, mode=None, tools={name: on for name, on in entry.tools.items() if not on})
     if isinstance(entry, Edited):
-        # Links and modes are dropped: they could point a later write elsewhere, or make a file executable.
-        paths = {file: Path(os.path.normpath(file.path)) for file in entry.files}
-        inside = (file for file in entry.files if paths[file].is_relative_to(cwd) and ".git" not in paths[file].parts)
-        return replace(entry, files=tuple(inside), nodes=())
+        return _confined(entry, cwd)
     return Isolated() if isinstance(entry, Isolated) else entry
+
+
+def _confined(entry: Edited, cwd: str) -> Edited:
+    """Keeps only the changes to the contents of files in `cwd`, and has /undo name the rest."""
+    paths = {file.path: Path(os.path.normpath(file.path)) for file in entry.files}
+    lost = {name for name, path in paths.items() if not path.is_relative_to(cwd) or ".git" in path.parts}
+    files = tuple(file for file in entry.files if file.path not in lost)
+    # Links, modes and folders are dropped too: they could point a later write elsewhere, or make a file executable.
+    lost |= {x.path for x in entry.nodes if x.before or not isinstance(x.after, Folder)}
+    # A new folder does not count as lost, since undo would then delete none of the turn's files.
+    made = listed((x.path.removeprefix(f"{cwd}/") for x in entry.nodes if x.path not in lost), _MAX_NAMED)
+    caveat = f"{entry.caveat} The session was imported, so these new folders stay: {made}." if made else entry.caveat
+    return replace(entry, files=files, nodes=(), lost=(*entry.lost, *sorted(lost)), caveat=caveat.strip())
 
 
 def _entry(message: _Message) -> tuple[float, Entry]:

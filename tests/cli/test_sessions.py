@@ -40,6 +40,26 @@ def test_a_session_survives_export_delete_and_import_with_its_undo(hermesd, mode
     assert (project / "a.txt").read_text() == "one\n"
 
 
+@pytest.mark.parametrize(
+    ("command", "reply"),
+    [
+        ("chmod 700 a; ln -s a link; rmdir old", "Nothing was changed. Could not be restored: a, link, old."),
+        ("echo two >a; chmod 700 old", "Partly undid the edits to a. Could not be restored: old."),
+        ("mkdir d; echo >d/x", "Undid the edits to d/x. The session was imported, so these new folders stay: d."),
+    ],
+)
+def test_undo_names_the_changes_that_an_import_dropped(hermesd, model, project, command, reply):
+    (project / "a").write_text("one\n")
+    (project / "old").mkdir()
+    model.script(call("terminal", command=command), "Done")
+    session = hermesd.json("run", "--mode", "auto", "Go")["sessionId"]
+    exported = hermesd.run("sessions", "export", session).stdout
+    hermesd.run("sessions", "delete", session)
+    hermesd.run("sessions", "import", "-", input=exported)
+    assert hermesd.editor().load(session).say("/undo").startswith(reply)
+    assert ((project / "a").read_text(), (project / "d/x").exists()) == ("one\n", False)
+
+
 def test_the_least_form_can_be_continued(hermesd, model, sample):
     load(hermesd, session := sample())
     assert hermesd.json("sessions", "list") == [
@@ -103,7 +123,7 @@ def test_an_imported_log_cannot_write_outside_its_folder(hermesd, sample, projec
     files = [{"path": f"{project}/{name}", "before": planted, "after": None} for name in ("../outside", "inside")]
     entries = [{"type": "isolated", "worktree": str(tmp_path)}, {"type": "edited", "files": files}]
     load(hermesd, session := sample(log=[{"at": 1, "entry": entry} for entry in entries], blobs=["ZXhhbXBsZQ=="]))
-    hermesd.run("run", "--session", session["id"], "/undo")
+    assert "Could not be restored: " in hermesd.run("run", "--session", session["id"], "/undo").stdout
     assert (project / "inside").read_text() == "example"
     assert not (tmp_path / "outside").exists()
 
