@@ -29,8 +29,9 @@ _MAX_NAMED = 8
 class Changes:
     """What happens to files between `watch` and `collect`, which may alternate."""
 
-    def __init__(self, turn: Turn, environment: Environment, cwd: Path, command: str) -> None:
-        self._turn, self._environment, self._cwd, self._command = turn, environment, cwd, command
+    def __init__(self, turn: Turn, environment: Environment, cwd: Path, command: str, writing: str) -> None:
+        """`writing` is the part of the command that may write. The files that it mentions count as the command's."""
+        self._turn, self._environment, self._cwd, self._writing = turn, environment, cwd, writing
         self._label = f"`{one_line(command, 60)}`"
         self._watch: Watch | None = None
         self._changes: list[Change] = []
@@ -55,7 +56,7 @@ class Changes:
         folders = [*turn.territory.roots, *filter(work_tree, [self._cwd])]
         try:
             recorder, private = turn.files.shared.recorder, [turn.territory.all_state]
-            self._watch = await recorder.begin(turn.lander.session, self._command, folders, run_git, private)
+            self._watch = await recorder.begin(turn.lander.session, self._writing, folders, run_git, private)
         except OSError as error:
             await self._note_failure(error.strerror or "")
 

@@ -64,7 +64,7 @@ class ExecuteCode(Tool, frozen=True):
 
     async def run(self, call: Call) -> Outcome:
         turn, environment = call.turn, await open_environment(call.turn)
-        server = _Server(turn, Changes(turn, environment, turn.cwd, self.code))
+        server = _Server(turn, Changes(turn, environment, turn.cwd, self.code, self.code))
         command = await to_thread.run_sync(_command)
         process = await server.changes.start(
             lambda: environment.start(command, turn.cwd, turn.env, stdin=True, listener=server.hear)

@@ -48,7 +48,7 @@ class Texts:
         in_state = str(real).startswith(f"{state}/") and not self._real_root.is_relative_to(state)
         # The gate has judged the root, and so a file that is given as the root.
         if path != self._root and (in_state or is_secret(path) or (real != path and is_secret(real))):
-            self._left.add("May hold secrets, so they need read_file and consent", file)
+            self._left.add("May hold secrets, so use read_file, which asks the user except in auto mode", file)
         elif not os.access(file, os.R_OK):
             self._left.add(UNREADABLE, file)
         else:

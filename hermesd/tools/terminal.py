@@ -15,11 +15,12 @@ from hermesd.core.text import one_line
 from hermesd.environments.environment import Environment
 from hermesd.environments.jobs import MAX_RUNNING
 from hermesd.environments.process import Process
+from hermesd.policy import readonly, shell
 from hermesd.policy.commands import analyse
 from hermesd.policy.danger import danger
 from hermesd.policy.discarding import Repository
 from hermesd.policy.gate import Acts, Effect, Reads, Runs
-from hermesd.policy.shell import MAX_COMMAND_BYTES
+from hermesd.policy.shell import MAX_COMMAND_BYTES, Redirect
 from hermesd.tools.changes import Changes
 from hermesd.tools.running import (
     MAX_TIMEOUT_S,
@@ -60,12 +61,13 @@ class Terminal(Tool, frozen=True):
     async def run(self, call: Call) -> Outcome:
         turn = call.turn
         assert isinstance(call.effect, Runs)
-        cwd = call.effect.cwd
+        cwd, writes = call.effect.cwd, not call.effect.analysis.read_only
         if not cwd.is_dir():
             raise HermesError(f"{cwd} is not a directory, so the command did not run.")
         environment = await open_environment(turn)
         environment.check_folder(cwd)
-        changes, writes = Changes(turn, environment, cwd, self.command), not call.effect.analysis.read_only
+        writing = await to_thread.run_sync(_writing_parts, self.command) if writes else ""
+        changes = Changes(turn, environment, cwd, self.command, writing)
         if self.background:
             outcome = await self._in_background(call, environment, call.effect)
             if writes:
@@ -164,6 +166,18 @@ class ProcessTool(Tool, frozen=True):
         return await report(call, process, _state(process))
 
 
+def _writing_parts(command: str) -> str:
+    """The command, with the words of the parts that only read blanked out."""
+    script = shell.parse(command)
+    # A segment without source stands for the list of a `for` loop, whose body may write to those files.
+    read = [word for x in script.segments if x.source and readonly.readings(x) for word in x.words]
+    read += [step.target for step in script.steps if isinstance(step, Redirect) and step.operator == "<"]
+    text = bytearray(script.source)
+    for word in read:
+        text[word.start : word.end] = b" " * (word.end - word.start)
+    return text.decode(errors="replace")
+
+
 def _finished(reported: Outcome, notes: str, state: str, job: str | None, code: int | None, *, ok: bool) -> Outcome:
     data = {"output": reported.text[: reported.output_chars], "status" if ok else "error": state}
     data |= {"session_id": job} if job else {}
@@ -174,7 +188,8 @@ def _guard_note(effect: Runs) -> str:
     names, settings, note = effect.analysis.left_out, effect.analysis.switched_off, ""
     if names:
         listed = ", ".join(names[:20]) + (f" and {len(names) - 20} more" if names[20:] else "")
-        note += f"\n[Skipped, since they may hold secrets: {listed}. To see one, name it, which asks the user.]"
+        how = "To see one, name it, which asks the user except in auto mode."
+        note += f"\n[Skipped, since they may hold secrets: {listed}. {how}]"
     if settings:
         note += f"\n[Git ran without these programs of the repository's, so it may differ: {', '.join(settings)}]"
     return note

@@ -32,7 +32,7 @@ class Recorded(Struct):
     files: list[Difference] = []
     nodes: list[NodeEdit] = []
     lost: list[str] = []  # changed, but not kept
-    ignored: list[str] = []  # changed or removed, but ignored by git
+    ignored: list[str] = []  # created, changed or removed, but ignored by git
     saved: list[str] = []  # saved in an editor meanwhile, so whatever the command did to them stays
     switched_branch: bool = False
     cut_short: bool = False  # the workspace has too many files to watch them all

@@ -78,6 +78,17 @@ class Scan:
                     self.unread.remove(folder)
                 else:
                     self.cut_short |= not is_ignored
+        self._follow_names()
+
+    def _follow_names(self) -> None:
+        """In a folder that is not listed, looks at just the paths that the command spells out."""
+        folders = [folder for folder in self.unread if os.path.basename(folder) in self._named]
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                for path in (f"{folder}/{name}" for name in os.listdir(folder) if name in self._named):
+                    if path not in self._private and (status := status_of(path)):
+                        self.ignored[path] = status
+                        folders += [path] * status.is_folder
 
     def _read(self, folder: str, names: list[str], rules: set[str] | None, is_ignored: bool) -> None:
         """Lists one folder. `rules` holds what the enclosing repository ignores, and is None outside one."""

@@ -37,7 +37,7 @@ class Difference(Struct):
 
 class Comparison(Struct):
     differences: list[Difference]
-    ignored: list[str]  # ignored paths that were changed or removed
+    ignored: list[str]  # ignored paths that were created, changed or removed
     switched_branch: bool
     cut_short: bool
 
@@ -61,6 +61,8 @@ class Snapshot:
                 now[path] = _status_now(path, status, after)
         ignored = [path for path, status in before.ignored.items() if now[path] != status]
         emptied = any(now[path] is None for path in ignored)
+        new_ignored = after.ignored.keys() - before.ignored.keys() - before.watched.keys()
+        ignored += [path for path in sorted(new_ignored) if self._may_differ(path, None, now[path])]
         suspects = {
             path: (old, new)
             for path in sorted({*before.watched, *after.watched} - before.ignored.keys())

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.installation import commit_all, eventually, git
 from tests.support.model import call
-from tests.workspace.scenes import ROWS, diffs, notes, replace, shell, state, tree, turn, write
+from tests.workspace.scenes import ROWS, diffs, notes, put, replace, shell, state, tree, turn, write
 
 
 @pytest.fixture
@@ -142,6 +142,28 @@ def test_ignored_files_are_covered_if_the_command_names_them_and_are_otherwise_n
     assert (project / "my.local").read_text() == "mine\n"
 
 
+@pytest.mark.parametrize(
+    ("command", "named", "left"),
+    [
+        ("echo x >new.log", None, []),
+        ("sh ../script", "made.log, out, out/x", ["made.log", "out/x"]),
+        ("echo x >node_modules/lib/new.js", "node_modules/lib/new.js", ["node_modules/lib/new.js"]),
+        ("echo x >>large/f7; rm large/f8", "large/f7, large/f8", []),
+        ("cat large/f7 >node_modules/lib/$$; rm node_modules/lib/$$", None, []),
+    ],
+)
+def test_ignored_files_that_a_command_writes_are_undone_or_named(editor, model, project, command, named, left):
+    put(project, {".gitignore": "*.log\nout/\nlarge/\nnode_modules/\n", "a": "one\n", "old.log": "old\n"})
+    put(project, {"node_modules/lib/old.js": "", "../script": "mkdir out; echo >out/x; echo >made.log"})
+    put(project, {f"large/f{n}": "" for n in range(2001)})
+    commit_all(project)
+    before = tree(project)
+    turn(editor, model, shell(f"{command}; echo 1 >a"))
+    reply = editor.say("/undo")
+    assert sorted(tree(project).keys() - before.keys()) == left
+    assert f"ignored files, which stay so: {named}. " in reply if named else "ignored" not in reply
+
+
 def test_a_nested_repository_is_covered_by_its_own_rules(editor, model, project):
     commit_all(project)
     (inner := project / "inner").mkdir()
@@ -182,10 +204,10 @@ def test_a_read_only_command_does_not_scan_the_tree(hermesd, model, project, tmp
     assert "ls-files" in trace.read_text()
 
 
-def during(editor, model, project, action, first=":", then=":"):
-    """Do something while a command runs. The command is a script, and so names no file."""
+def during(editor, model, project, action, first=":", then=":", beside=":"):
+    """Do something while a command runs. It names only the files in `beside`, since the rest is in a script."""
     write(project.parent, script=f"{first}; touch ../started; until [ -e ../go ]; do sleep 0.02; done; {then}")
-    model.script(shell("sh ../script"))
+    model.script(shell(f"{beside}; sh ../script"))
     running = editor.begin()
     eventually((project.parent / "started").exists)
     action()
@@ -214,3 +236,16 @@ def test_undo_asks_about_what_the_user_may_have_saved_during_a_long_command(edit
     editor.say("/undo")
     assert "does not name them: a, new." in notes(editor.permissions[-1])
     assert tree(project) == left
+
+
+@pytest.mark.parametrize(
+    "reading", ["ls src", "cat src/*.py | wc -l", "cd src && cd ..", "sort <src/a.py >../sorted", "touch ../$(ls src)"]
+)
+def test_a_command_does_not_claim_a_file_that_it_only_reads(editor, model, project, reading):
+    put(project, {"src/a.py": "one\n", "b": "one\n"})
+    beside = f"{reading}; for f in b*; do echo é >$f; done"
+    during(editor, model, project, lambda: put(project, {"src/a.py": "mine\n"}), then="sleep 1", beside=beside)
+    editor.permit = "reject"
+    editor.say("/undo")
+    assert "does not name them: src/a.py." in notes(editor.permissions[-1])
+    assert tree(project) == {"src/a.py": b"mine\n", "b": b"one\n"}

@@ -5,10 +5,10 @@ import pytest
 
 from tests.support.installation import commit_all, git
 from tests.support.model import call
-from tests.workspace.scenes import put, turn, write
+from tests.workspace.scenes import put, shell, turn, write
 
 IGNORED = "[Ignored, so not searched without include_ignored: "
-WITHHELD = "[May hold secrets, so they need read_file and consent: "
+WITHHELD = "[May hold secrets, so use read_file, which asks the user except in auto mode: "
 
 
 @pytest.fixture
@@ -65,6 +65,22 @@ def test_pages_follow_one_another_with_their_own_context(search, project):
 def test_secrets_are_named_but_not_shown(search, project):
     write(project, _env="PASSWORD=swordfish\n")
     assert search("PASSWORD") == search("no oracle") == ["No matches.", f"{WITHHELD}.env]"]
+
+
+@pytest.mark.parametrize("mode", ["plan", "ask", "accept-edits", "auto"])
+@pytest.mark.parametrize(
+    ("wide", "named"),
+    [
+        (call("search_files", pattern="PASSWORD"), call("read_file", path=".env")),
+        (shell("grep -r PASSWORD ."), shell("grep PASSWORD .env")),
+    ],
+)
+def test_the_note_on_skipped_secrets_is_true_in_every_mode(hermesd, model, project, mode, wide, named):
+    write(project, _env="PASSWORD=swordfish\n")
+    editor = hermesd.editor().new(mode)
+    assert "which asks the user except in auto mode" in turn(editor, model, wide)
+    assert "swordfish" in turn(editor, model, named)
+    assert len(editor.permissions) == (mode != "auto")
 
 
 def test_no_route_leads_a_search_to_a_secret(search, model, project, tmp_path):
