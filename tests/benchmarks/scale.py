@@ -99,8 +99,10 @@ CASES = {
 }
 
 
-def run(scratch):
+def run(scratch, only=None):
     for what, (case, usual) in CASES.items():
+        if only not in (None, case.__name__):
+            continue
         costs = []
         for size in (usual, 10 * usual):
             with installed(scratch / f"{case.__name__}-{size}") as (hermesd, model, project):
