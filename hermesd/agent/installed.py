@@ -3,20 +3,20 @@
 import operator
 from collections.abc import Iterable, Sequence
 
+from msgspec import Struct
+
 from hermesd.agent import toolsets
 from hermesd.agent.feature import Feature
 from hermesd.agent.registry import Registry
-from hermesd.agent.services import Services
 from hermesd.agent.session import Session
 from hermesd.agent.tool import Listing
 
 
-class Installed:
-    """One for the daemon, filled in by the runtime."""
+class Installed(Struct):
+    """The daemon's features and tools, which the runtime fills in."""
 
-    def __init__(self, services: Services) -> None:
-        self.features: Sequence[Feature] = ()
-        self.listings: Sequence[Listing] = ()  # the tools that do not depend on the session
+    features: Sequence[Feature] = ()
+    listings: Sequence[Listing] = ()  # the tools that do not depend on the session
 
     @property
     def late_toolsets(self) -> list[str]:
@@ -24,12 +24,11 @@ class Installed:
         return [feature.toolset for feature in self.features if feature.toolset and not feature.tools]
 
 
-class _Chosen:
+class _Chosen(Struct):
     """A session's tools, with what they were chosen from."""
 
-    def __init__(self, session: Session) -> None:
-        self.sources: Sequence[object] = ()
-        self.registry = Registry(())
+    sources: Sequence[object] = ()
+    registry: Registry = Registry(())
 
 
 def features(session: Session) -> Sequence[Feature]:

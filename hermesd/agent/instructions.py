@@ -8,7 +8,7 @@ from pathlib import Path
 from hermesd.agent import instruction_files
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import suspicion, unhidden
-from hermesd.core.text import clip, scrub
+from hermesd.core.text import clip, listed, scrub
 from hermesd.knowledge import places
 from hermesd.policy.paths import Territory
 from hermesd.store.edits import digest
@@ -40,10 +40,8 @@ class Instructions:
 
     @property
     def warnings(self) -> list[str]:
-        unused = []
-        for reason, paths in self._unused.items():
-            more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
-            unused.append(f"Instructions not used, since {reason}: {', '.join(map(str, [*paths][:_MAX_NAMED]))}{more}")
+        named = {reason: listed(map(str, paths), _MAX_NAMED) for reason, paths in self._unused.items() if paths}
+        unused = [f"Instructions not used, since {reason}: {paths}" for reason, paths in named.items()]
         return [scrub(text) for text in (*self._warnings, *unused)]
 
     def add_at_start(self, cwd: Path) -> None:
@@ -107,7 +105,6 @@ class Instructions:
             self._room_chars -= min(len(text), MAX_CHARS)
         for paths in self._unused.values():  # A rule that is not used by itself may be imported.
             paths.pop(path, None)
-        self._unused = {reason: paths for reason, paths in self._unused.items() if paths}
         return True
 
     def _imports(self, importer: Path, text: str) -> Iterator[Path]:

@@ -8,7 +8,6 @@ from anyio import to_thread
 from msgspec import structs
 
 from hermesd.agent.consent import ask_lasting
-from hermesd.agent.session import Session
 from hermesd.agent.turn import Turn
 from hermesd.languages import detection
 from hermesd.languages.detection import ServerSpec, family_of
@@ -19,11 +18,8 @@ from hermesd.store.grants import Grant
 from hermesd.workspace.proposal import Change
 
 
-class _Declined:
+class _Declined(set[str]):
     """The commands of the servers to which the user has said "Not now"."""
-
-    def __init__(self, session: Session) -> None:
-        self.commands: set[str] = set()
 
 
 def tell_servers(turn: Turn, changes: Sequence[Change]) -> None:
@@ -62,7 +58,7 @@ async def servers_for(turn: Turn, path: Path) -> list[ServerSpec]:
 
 async def _allows_server(turn: Turn, spec: ServerSpec, risk: str) -> bool:
     """Asks once per project."""
-    command, declined = shlex.join(spec.command), turn.session.root.state(_Declined).commands
+    command, declined = shlex.join(spec.command), turn.session.root.state(_Declined)
     yes, no = Grant("language-server", command), Grant("no-language-server", command)
 
     async def decided() -> bool | None:

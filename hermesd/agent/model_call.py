@@ -13,7 +13,6 @@ from hermesd import plugins
 from hermesd.agent import compaction, context, installed
 from hermesd.agent.auxiliary import Auxiliary, transcript
 from hermesd.agent.compaction import THRESHOLD, Job
-from hermesd.agent.session import Session
 from hermesd.agent.turn import Turn
 from hermesd.core.config import Traits
 from hermesd.core.entries import Compacted, Message, ToolCall
@@ -40,10 +39,6 @@ async def _by_plugin(
         raise HermesError(f"The compactor plugin failed: {plugins.described(error)}") from None
 
 
-def _meter(session: Session) -> context.Meter:
-    return context.Meter()
-
-
 class ModelCaller:
     def __init__(self, turn: Turn, models: Models) -> None:
         self._turn = turn
@@ -53,7 +48,7 @@ class ModelCaller:
         self._closing = False
         self._estimate = 0
         self.window = ASSUMED_WINDOW
-        self.meter = turn.session.state(_meter)
+        self.meter = turn.session.state(context.Meter)
         self.meter.set_fixed(turn.history.began.system, installed.tools(turn.session).listed)
 
     @property
@@ -139,15 +134,8 @@ class ModelCaller:
                 )
         if traits.vision is False:
             messages = await self.auxiliary.without_images(messages, history.descriptions)
-        system, effort = history.began.system, self._session.effort
-        return Request(
-            system,
-            messages,
-            installed.tools(self._turn.session).listed,
-            effort,
-            self._closing,
-            cache_key=self._session.id,
-        )
+        session, tools = self._session, installed.tools(self._session).listed
+        return Request(history.began.system, messages, tools, session.effort, self._closing, cache_key=session.id)
 
     def stream(self, event: TextStreamed) -> None:
         self._turn.publish(event)

@@ -14,7 +14,8 @@ from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError
 from hermesd.core.events import CallAllowed
-from hermesd.core.frontend import Hunk, Option, Permission
+from hermesd.core.extensions import Hunk
+from hermesd.core.frontend import Option, Permission
 from hermesd.core.text import clip, count, fenced, one_line
 from hermesd.policy.gate import Edits, Verdict
 from hermesd.policy.paths import leads_to_secret

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from hermesd.core.config import Config
 from hermesd.core.entries import Entry
@@ -14,6 +14,16 @@ from hermesd.store.database import Database, Statement
 from hermesd.workspace.files import SharedFiles
 
 T = TypeVar("T")
+
+
+class State(dict[object, Any]):
+    """What features keep in memory, so that they need no field on a session or on the daemon."""
+
+    def __call__(self, kind: Callable[..., T], *arguments: object) -> T:
+        """Returns the one object of this class, which is made from the arguments at first use."""
+        if kind not in self:
+            self[kind] = kind(*arguments)
+        return cast(T, self[kind])
 
 
 class Services:
@@ -28,14 +38,7 @@ class Services:
         self.tasks = Tasks()
         # Given a session's id and config and a new entry, each returns statements for the same transaction.
         self.on_commit: list[Callable[[str, Config, Entry], Iterable[Statement]]] = []
-        self._state: dict[object, Any] = {}
-
-    def state(self, kind: Callable[["Services"], T]) -> T:
-        """Returns the daemon's one object of this class, which is made at first use."""
-        if kind not in self._state:
-            self._state[kind] = kind(self)
-        found: T = self._state[kind]
-        return found
+        self.state = State()
 
     async def close(self) -> None:
         await self.languages.stop_idle(0)

@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
 import anyio
 from anyio import to_thread
@@ -12,7 +11,7 @@ from msgspec import structs
 
 from hermesd.agent.history import History
 from hermesd.agent.runner import TurnRunner
-from hermesd.agent.services import Services
+from hermesd.agent.services import Services, State
 from hermesd.agent.subscribers import Subscribers
 from hermesd.core.config import EFFORTS, MODES, Config, Effort, Mode
 from hermesd.core.entries import Configured, Entry
@@ -28,13 +27,11 @@ from hermesd.store.database import Statement
 from hermesd.store.sessions import SessionInfo
 from hermesd.workspace.seen import Seen
 
-T = TypeVar("T")
-
 DELETED = "This session has been deleted. Start a new one."
 
 
 class Session:
-    """Its spec and settings are in `history`. Whatever a feature keeps for it is behind `state`."""
+    """A live session. Its spec and settings are in `history`, and whatever a feature keeps for it is in `state`."""
 
     def __init__(
         self, services: Services, info: SessionInfo, history: History, config: Config, parent: "Session | None" = None
@@ -52,7 +49,7 @@ class Session:
         self.seen = Seen(history.seen)
         self.notices: list[str] = []  # to give at the next prompt, when the editor is sure to be listening
         self.deleted = False  # Once set, the running turn may finish, and nothing else is stored.
-        self._state: dict[object, Any] = {}
+        self.state = State()
         self._models: tuple[Peer, Models] | None = None
         self._committing = asyncio.Lock()
 
@@ -71,13 +68,6 @@ class Session:
     @property
     def effort(self) -> Effort:
         return self.history.effort or self.config.model.effort
-
-    def state(self, kind: Callable[["Session"], T]) -> T:
-        """Returns this session's one object of this class, which is made at first use and is never stored."""
-        if kind not in self._state:
-            self._state[kind] = kind(self)
-        found: T = self._state[kind]
-        return found
 
     async def commit(self, entry: Entry, also: Sequence[Statement] = (), *, skip: Frontend | None = None) -> None:
         """Stores the entry, then publishes it. No cancellation comes between the two."""

@@ -60,6 +60,13 @@ class Tool(Struct, frozen=True):
         raise NotImplementedError
 
 
+class HarmlessTool(Tool, frozen=True):
+    """A tool that reads none of the user's files and changes nothing, so the gate passes it in every mode."""
+
+    async def effect(self, turn: Turn) -> Effect:
+        return Reads()
+
+
 class Listing(Struct, frozen=True):
     """A tool as the registry holds it."""
 

@@ -8,7 +8,7 @@ from hermesd.client.dialogs import Dialog, PermissionDialog, left_to_show, plain
 from hermesd.client.events import CallChanged, ClientEvent
 from hermesd.core.entries import CallView, Diff, Location, Noticed, Planned, Prompted, Resource, Text
 from hermesd.core.events import TextStreamed
-from hermesd.core.frontend import Hunk
+from hermesd.core.extensions import Hunk
 from hermesd.core.text import count
 
 _OUTPUT_LINES = 8

@@ -7,7 +7,8 @@ from msgspec import Struct, convert
 from hermesd.client.connection import Json
 from hermesd.core.entries import CallView, Diff, Image, Location, Noticed, Part, Planned, Prompted, Resource, Text, Todo
 from hermesd.core.events import TextStreamed, TurnChanged
-from hermesd.core.frontend import Hunk, Option, Permission, Question
+from hermesd.core.extensions import Hunk
+from hermesd.core.frontend import Option, Permission, Question
 
 
 class CallChanged(Struct, frozen=True):
@@ -97,5 +98,5 @@ def _call(fields: Json) -> CallChanged:
 def _permission(params: Json) -> Permission:
     call, extra = _call(params["toolCall"]), _extension(params)
     options = tuple(Option(x["optionId"], x["name"], x["kind"]) for x in params["options"])
-    hunks = tuple(Hunk(x["id"], x["path"], x["oldStart"], x["oldText"], x["newText"]) for x in extra.get("hunks", ()))
+    hunks = convert(extra.get("hunks", ()), tuple[Hunk, ...])
     return Permission(call.call_id, call.view, options, call.diffs, hunks, call.notes, extra.get("advisory", False))

@@ -295,23 +295,7 @@ class Unreadable(Record, frozen=True, tag="unreadable"):
 
 
 Message = Prompted | Answered | CallEnded
-Entry = (
-    Message
-    | Spec
-    | Began
-    | Noted
-    | Noticed
-    | Commanded
-    | Planned
-    | Configured
-    | Edited
-    | Rewound
-    | Compacted
-    | Described
-    | Spent
-    | Decided
-    | Rewrote
-    | Reflected
-    | Isolated
-    | Unreadable
-)
+_Context = Began | Noted | Planned | Rewound | Compacted | Described  # These shape what else the model is sent.
+_Setting = Spec | Configured | Isolated
+_Learning = Decided | Rewrote | Reflected
+Entry = Message | _Context | _Setting | _Learning | Noticed | Commanded | Edited | Spent | Unreadable

@@ -46,14 +46,5 @@ class CommandsChanged(Struct, frozen=True):
     pass
 
 
-Event = (
-    Entry
-    | TextStreamed
-    | CallStarted
-    | CallAllowed
-    | OutputStreamed
-    | TitleChanged
-    | UsageChanged
-    | TurnChanged
-    | CommandsChanged
-)
+CallEvent = CallStarted | CallAllowed | OutputStreamed
+Event = Entry | TextStreamed | CallEvent | TitleChanged | UsageChanged | TurnChanged | CommandsChanged

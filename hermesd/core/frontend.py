@@ -8,22 +8,13 @@ from msgspec import Struct
 
 from hermesd.core.entries import CallView, Diff
 from hermesd.core.events import Event
+from hermesd.core.extensions import Hunk
 
 
 class Option(Struct, frozen=True):
     id: str
     name: str
     kind: Literal["allow_once", "allow_always", "reject_once", "reject_always"]
-
-
-class Hunk(Struct, frozen=True):
-    """A piece of a proposal that can be accepted alone."""
-
-    id: str
-    path: str
-    old_start: int  # the first line of `old_text`, from 1; an insertion goes before this line
-    old_text: str
-    new_text: str
 
 
 class Permission(Struct, frozen=True):

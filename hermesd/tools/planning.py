@@ -6,13 +6,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from hermesd.agent.tool import Call, Outcome, Tool
-from hermesd.agent.turn import Turn
+from hermesd.agent.tool import Call, HarmlessTool, Outcome
 from hermesd.core.entries import CallView, Planned, Todo
 from hermesd.core.errors import InvalidInput
 from hermesd.core.frontend import Question
 from hermesd.core.text import one_line
-from hermesd.policy.gate import Effect, Reads
 
 
 class _Item(Struct, frozen=True):
@@ -21,7 +19,7 @@ class _Item(Struct, frozen=True):
     status: Literal["pending", "in_progress", "completed", "cancelled"] | None = None
 
 
-class TodoTool(Tool, frozen=True):
+class TodoTool(HarmlessTool, frozen=True):
     """Set the task list that the user sees, or read it by giving no todos. With merge, update items by id."""
 
     name = "todo"
@@ -32,9 +30,6 @@ class TodoTool(Tool, frozen=True):
 
     def view(self, cwd: Path) -> CallView:
         return CallView("Read the plan" if self.todos is None else "Update the plan", "think", plan=True)
-
-    async def effect(self, turn: Turn) -> Effect:
-        return Reads()
 
     async def run(self, call: Call) -> Outcome:
         if self.todos is not None:
@@ -54,7 +49,7 @@ class TodoTool(Tool, frozen=True):
         return Outcome("\n".join(map(str, call.turn.history.todos)) or "The list is empty.")
 
 
-class Clarify(Tool, frozen=True):
+class Clarify(HarmlessTool, frozen=True):
     """Ask the user something that you cannot find out and should not guess. Offer choices where there are few."""
 
     name = "clarify"
@@ -67,9 +62,6 @@ class Clarify(Tool, frozen=True):
 
     def view(self, cwd: Path) -> CallView:
         return CallView(one_line(self.question, 300))
-
-    async def effect(self, turn: Turn) -> Effect:
-        return Reads()
 
     async def run(self, call: Call) -> Outcome:
         reply = await call.turn.ask(Question(call.id, self.question, self.choices))

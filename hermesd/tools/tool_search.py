@@ -6,17 +6,15 @@ from pathlib import Path
 import msgspec
 
 from hermesd.agent import installed
-from hermesd.agent.tool import Call, Outcome, Tool
-from hermesd.agent.turn import Turn
+from hermesd.agent.tool import Call, HarmlessTool, Outcome
 from hermesd.core.entries import CallView
 from hermesd.core.text import one_line
-from hermesd.policy.gate import Effect, Reads
 from hermesd.providers.exchange import ToolSpec
 
 _MAX_FOUND = 5
 
 
-class ToolSearch(Tool, frozen=True):
+class ToolSearch(HarmlessTool, frozen=True):
     """Find further tools by keyword, with their arguments. Run them with tool_call."""
 
     name = "tool_search"
@@ -24,9 +22,6 @@ class ToolSearch(Tool, frozen=True):
 
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Find tools: {one_line(self.query, 80)}", "search")
-
-    async def effect(self, turn: Turn) -> Effect:
-        return Reads()
 
     async def run(self, call: Call) -> Outcome:
         words = {word.removesuffix("s") for word in re.findall(r"[^\W_]+", self.query.lower())}

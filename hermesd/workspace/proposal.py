@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from hermesd.core.entries import Diff
 from hermesd.core.errors import HermesError
-from hermesd.core.frontend import Hunk
+from hermesd.core.extensions import Hunk
 from hermesd.core.text import clip
 from hermesd.workspace import diffing, merging, notebooks
 from hermesd.workspace.content import Content, size_of

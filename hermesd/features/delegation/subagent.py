@@ -52,9 +52,6 @@ class Subtask(Struct, frozen=True):
 class _Slots(asyncio.Semaphore):
     """Limits how many of a session's subagents work at once."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session.config.delegation.max_parallel)
-
 
 class _Subagent(Session):
     """A session that is not stored. It shares its parent's id, under which the files that it edits are kept."""
@@ -130,7 +127,7 @@ class _Relay:
 
 async def delegate(call: Call, subtask: Subtask, number: int, *, isolated: bool) -> Outcome:
     turn, label = call.turn, f"Subagent {number}"
-    async with turn.session.state(_Slots):
+    async with turn.session.state(_Slots, turn.config.delegation.max_parallel):
         turn.publish(OutputStreamed(call.id, f"{label} started: {one_line(subtask.goal, 100)}\n"))
         try:
             outcome = await (_apart if isolated else _work)(turn, label, subtask)

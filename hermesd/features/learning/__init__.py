@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from hermesd.agent.feature import Application, Feature
 from hermesd.agent.session import Session
 from hermesd.agent.turn import Turn
@@ -23,12 +25,11 @@ _REWRITES_AFTER_S = 300
 _REWRITES_WITHIN_S = 1800
 
 
-class _LastEdits:
+class _LastEdits(Struct):
     """A session's last turn with edits, until the user's changes to them have been looked for."""
 
-    def __init__(self, session: Session) -> None:
-        self.began_at: int | None = None  # a position in the log
-        self.ended_at = 0.0
+    began_at: int | None = None  # a position in the log
+    ended_at: float = 0.0
 
 
 class Learning(Feature):

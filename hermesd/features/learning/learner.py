@@ -9,7 +9,6 @@ from pathlib import Path
 from anyio import to_thread
 
 from hermesd.agent.auxiliary import Auxiliary
-from hermesd.agent.services import Services
 from hermesd.agent.session import Session
 from hermesd.core.entries import Prompted, Reflected, Text
 from hermesd.core.errors import HermesError, StorageError
@@ -30,7 +29,7 @@ _MAX_BRIEFING_CHARS = 40_000
 class Learner:
     """One for the daemon, so that reflections run one at a time."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self) -> None:
         self.waiting: dict[str, tuple[float, str]] = {}  # by session, when its reflection was put off, and why
         self._reflecting = asyncio.Lock()
 

@@ -1,7 +1,7 @@
 """Tells the model what is remembered: in the system prompt, and later in notes."""
 
 from anyio import to_thread
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from hermesd import plugins
 from hermesd.agent import installed
@@ -20,35 +20,33 @@ _HEADING = (
 )
 
 
-class _Loaded:
-    """A session's memory, which is read again only when a file has changed."""
+class _Loaded(Struct):
+    stamp: object = None
+    memory: Memory = field(default_factory=Memory)
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._stamp: object = None
-        self._memory = Memory()
 
-    async def get(self) -> Memory:
-        home, project = self._session.services.home, self._session.project
-        if (stamp := memory.stamp(home, project)) != self._stamp:
-            self._memory = await to_thread.run_sync(memory.load, home, project) if any(stamp) else Memory()
-            self._stamp = stamp
-            self._session.notices += self._memory.faults
-        return self._memory
+async def _memory_of(session: Session) -> Memory:
+    """Returns the session's memory, which is read again only when a file has changed."""
+    loaded, home, project = session.state(_Loaded), session.services.home, session.project
+    if (stamp := memory.stamp(home, project)) != loaded.stamp:
+        loaded.memory = await to_thread.run_sync(memory.load, home, project) if any(stamp) else Memory()
+        loaded.stamp = stamp
+        session.notices += loaded.memory.faults
+    return loaded.memory
 
 
 async def add_to_system_prompt(turn: Turn, began: Began) -> Began:
     sections = [began.system]
     if "memory" in installed.tools(turn.session).listings:
         sections.append(_REMEMBERING)
-    if remembered := (await turn.session.root.state(_Loaded).get()).always:
+    if remembered := (await _memory_of(turn.session.root)).always:
         sections.append(f"{_HEADING}\n{memory.fenced(remembered)}")
     return structs.replace(began, system="\n\n".join(sections), memories=tuple(remembered))
 
 
 async def remind(turn: Turn, prompt: str) -> None:
     """Adds a note on the memories that nothing in the model's context tells of, and on those that are withdrawn."""
-    history, now = turn.history, await turn.session.root.state(_Loaded).get()
+    history, now = turn.history, await _memory_of(turn.session.root)
     notes = [entry for _, entry in history.in_context() if isinstance(entry, Noted)]
     known = dict.fromkeys(history.began.memories)
     for note in notes:

@@ -8,7 +8,7 @@ from anyio import to_thread
 from msgspec import Meta
 
 from hermesd.agent.auxiliary import Auxiliary
-from hermesd.agent.tool import Call, Outcome, Tool
+from hermesd.agent.tool import Call, HarmlessTool, Outcome, Tool
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Text
 from hermesd.core.errors import HermesError, InvalidInput
@@ -19,7 +19,7 @@ from hermesd.knowledge import ledger, memory, notes, places, recall, words
 from hermesd.knowledge.authoring import Author
 from hermesd.knowledge.notes import Note
 from hermesd.knowledge.recall import Hit
-from hermesd.policy.gate import Effect, Learns, Reads
+from hermesd.policy.gate import Effect, Learns
 from hermesd.store.learned import Lesson
 
 _SUMMARY = (
@@ -99,7 +99,7 @@ class MemoryTool(Tool, frozen=True):
         raise InvalidInput(f"No entry holds that old_text.{' The nearest:' if near else ''}{_listed(near)}")
 
 
-class SessionSearch(Tool, frozen=True):
+class SessionSearch(HarmlessTool, frozen=True):
     """Search past sessions, when the user refers to earlier work or it may have been solved before."""
 
     name = "session_search"
@@ -110,9 +110,6 @@ class SessionSearch(Tool, frozen=True):
 
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Recall: {one_line(self.query, 80)}", "search")
-
-    async def effect(self, turn: Turn) -> Effect:
-        return Reads()
 
     async def run(self, call: Call) -> Outcome:
         turn = call.turn

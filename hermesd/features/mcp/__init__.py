@@ -14,7 +14,7 @@ from hermesd.features.mcp.session_servers import SessionServers
 
 
 def _servers_of(session: Session) -> SessionServers:
-    return session.root.state(SessionServers)
+    return session.root.state(SessionServers, session.root)
 
 
 async def _describe(turn: Turn, argument: str) -> str:
@@ -48,7 +48,7 @@ class Mcp(Feature):
         await _servers_of(turn.session).begin_turn(turn)
 
     async def tick(self, config: Config) -> None:
-        self.app.services.state(ServerPool).stop_idle(config.daemon.child_idle_s)
+        self.app.services.state(ServerPool, self.app.services).stop_idle(config.daemon.child_idle_s)
 
     async def close(self) -> None:
-        await self.app.services.state(ServerPool).close()
+        await self.app.services.state(ServerPool, self.app.services).close()

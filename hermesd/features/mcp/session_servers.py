@@ -46,7 +46,7 @@ class SessionServers:
     def __init__(self, session: Session) -> None:
         self.listings: tuple[Listing, ...] = ()  # the tools known just now
         self._session = session
-        self._pool = session.services.state(ServerPool)
+        self._pool = session.services.state(ServerPool, session.services)
         self._tasks = Tasks()
         self._cwd: Path | None = None
         self._offered: dict[str, Mapping[str, McpServerConfig]] = {}  # by editor

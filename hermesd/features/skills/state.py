@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from anyio import to_thread
+from msgspec import Struct, field
 
 from hermesd.agent import installed
 from hermesd.agent.session import Session
@@ -12,13 +13,12 @@ from hermesd.knowledge import skills
 from hermesd.knowledge.skills import Found, Root, Skill
 
 
-class SessionSkills:
+class SessionSkills(Struct):
     """One for a user's session, shared with its subagents."""
 
-    def __init__(self, session: Session) -> None:
-        self.roots: Sequence[Root] = ()
-        self.found = Found()
-        self.used: set[Path] = set()
+    roots: Sequence[Root] = ()
+    found: Found = field(default_factory=Found)
+    used: set[Path] = field(default_factory=set)
 
 
 def skills_of(session: Session) -> SessionSkills:

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from anyio import to_thread
 from msgspec import Meta
 
-from hermesd.agent.tool import Call, Outcome, Tool
+from hermesd.agent.tool import Call, HarmlessTool, Outcome, Tool
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput, NotFound
@@ -18,7 +18,7 @@ from hermesd.core.text import one_line
 from hermesd.features.skills.state import find_skills, on_offer, skills_of
 from hermesd.knowledge import authoring, front_matter, ledger, skills, words
 from hermesd.knowledge.skills import Skill
-from hermesd.policy.gate import Edits, Effect, Learns, Reads
+from hermesd.policy.gate import Edits, Effect, Learns
 from hermesd.policy.paths import is_secret
 from hermesd.workspace import diffing, matching
 from hermesd.workspace.content import Content
@@ -27,7 +27,7 @@ from hermesd.workspace.proposal import Change, Proposal
 _MAX_LISTED = 50
 
 
-class SkillView(Tool, frozen=True, rename={"skill": "name"}):
+class SkillView(HarmlessTool, frozen=True, rename={"skill": "name"}):
     """Load a skill, or one of its files."""
 
     name = "skill_view"
@@ -37,16 +37,13 @@ class SkillView(Tool, frozen=True, rename={"skill": "name"}):
     def view(self, cwd: Path) -> CallView:
         return CallView(one_line(f"Skill: {self.skill} {self.file_path or ''}", 100), "read")
 
-    async def effect(self, turn: Turn) -> Effect:
-        return Reads()
-
     async def run(self, call: Call) -> Outcome:
         skill = await _find(call.turn, self.skill)
         path = _file_of(skill, self.file_path) if self.file_path else skill.path
         return Outcome(await _text(call.turn, skill, path), skill=skill.name if path == skill.path else None)
 
 
-class SkillsList(Tool, frozen=True):
+class SkillsList(HarmlessTool, frozen=True):
     """List the skills, or find those that fit a query."""
 
     name = "skills_list"
@@ -55,9 +52,6 @@ class SkillsList(Tool, frozen=True):
 
     def view(self, cwd: Path) -> CallView:
         return CallView(one_line(f"Find skills {self.query}", 100), "search")
-
-    async def effect(self, turn: Turn) -> Effect:
-        return Reads()
 
     async def run(self, call: Call) -> Outcome:
         await find_skills(call.turn.session)

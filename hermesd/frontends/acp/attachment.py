@@ -116,8 +116,7 @@ class Attachment:
                 {"optionId": option.id, "name": option.name, "kind": option.kind} for option in request.options
             ],
         }
-        hunks = [extensions.Hunk(h.id, h.path, h.old_start, h.old_text, h.new_text) for h in request.hunks]
-        if meta := msgspec.to_builtins(extensions.PermissionMeta(hunks, request.advisory)):
+        if meta := msgspec.to_builtins(extensions.PermissionMeta(list(request.hunks), request.advisory)):
             params["_meta"] = {"hermesd": meta}
         answer = msgspec.convert(await self._client.request("session/request_permission", params), _Answer)
         extra = (answer.meta and answer.meta.hermesd) or extensions.PermissionReplyMeta()

@@ -8,7 +8,8 @@ from pathlib import Path
 from lsprotocol import types
 from msgspec import Struct
 
-from hermesd.core.frontend import Hunk, Permission, Reply
+from hermesd.core.extensions import Hunk
+from hermesd.core.frontend import Permission, Reply
 from hermesd.core.pause import Pause
 from hermesd.core.text import clip, count
 from hermesd.frontends.lsp.actions import SOURCE
