@@ -20,7 +20,7 @@ _ALWAYS = "allow-always"
 
 
 async def judge(turn: Turn, effect: Effect) -> Verdict:
-    """Raises if the call is refused outright."""
+    """Returns the gate's verdict on an effect. Raises if the call is refused outright."""
     verdict = gate.judge(effect, turn.mode, turn.territory, ())
     if verdict.offer:
         verdict = gate.judge(effect, turn.mode, turn.territory, await turn.grants())
@@ -71,7 +71,7 @@ def always(offer: Sequence[Grant]) -> tuple[Option, ...]:
 
 
 async def accepted(turn: Turn, reply: Reply, offer: Sequence[Grant]) -> bool:
-    """An option that was not offered counts as a rejection."""
+    """Says whether the user allowed it, and stores an "always". An option that was not offered is a rejection."""
     if reply.choice == _ALWAYS and offer:
         await grants.add(turn.database, turn.project, offer)
         return True

@@ -16,7 +16,6 @@ from hermesd.core.entries import (
     Image,
     Message,
     Noticed,
-    Part,
     Prompted,
     Resource,
     Spent,
@@ -58,14 +57,14 @@ class Auxiliary(Struct, frozen=True):
     target: Target
     commit: Callable[[Entry], Awaitable[None]]
 
-    async def ask(self, system: str, parts: Callable[[int], Sequence[Part]]) -> str:
-        """`parts` is told how many characters there is room for. Raises HermesError."""
+    async def ask(self, system: str, write: Callable[[int], str | Image]) -> str:
+        """Returns the model's answer, or raises HermesError. `write` is told how many characters there is room for."""
 
         def build(traits: Traits) -> Request:
-            given = tuple(parts(2 * (traits.context_window or 0)))
-            if traits.vision is False and any(isinstance(part, Image) for part in given):
+            given = write(2 * (traits.context_window or 0))
+            if traits.vision is False and isinstance(given, Image):
                 raise HermesError(f"{self.target.name} cannot see images.")
-            return Request(system, [Prompted(given)])
+            return Request(system, [Prompted((Text(given) if isinstance(given, str) else given,))])
 
         provider = self.target.provider
         silence_s = provider.stall_timeout_s or (_LOCAL_SILENCE_S if provider.is_local else _SILENCE_S)
@@ -79,22 +78,20 @@ class Auxiliary(Struct, frozen=True):
         raise HermesError(f"{self.target.name} gave no answer.")
 
     async def title(self, prompt: str) -> str:
-        answer = await self.ask(_TITLE, lambda room: [Text(clip(prompt, min(room, 2000)))])
+        answer = await self.ask(_TITLE, lambda room: clip(prompt, min(room, 2000)))
         return one_line(answer.split("\n")[0].strip("\"'*#. "), 60)
 
     async def summary(self, earlier: str, messages: Sequence[Message], limit_tokens: int, focus: str) -> str:
-        system = _SUMMARY.format(words=limit_tokens // 2) + (
-            f"\nThe user asks you to focus on: {focus}" if focus else ""
-        )
+        system = _SUMMARY.format(words=limit_tokens // 2) + (focus and f"\nThe user asks you to focus on: {focus}")
 
-        def parts(room: int) -> list[Part]:
+        def write(room: int) -> str:
             body = transcript(messages, max(room - len(earlier) - len(system), 1000))
-            return [Text(f"<earlier_notes>\n{earlier}\n</earlier_notes>\n<transcript>\n{body}\n</transcript>")]
+            return f"<earlier_notes>\n{earlier}\n</earlier_notes>\n<transcript>\n{body}\n</transcript>"
 
-        return await self.ask(system, parts)
+        return await self.ask(system, write)
 
     async def without_images(self, messages: Sequence[Message], known: dict[str, str]) -> list[Message]:
-        """Each description is logged, so that it is made once and the request's prefix stays the same."""
+        """Replaces images with descriptions. Each is logged, so that it is made once and requests stay the same."""
         result: list[Message] = []
         for message in messages:
             if isinstance(message, Prompted):
@@ -113,7 +110,7 @@ class Auxiliary(Struct, frozen=True):
         if text := known.get(name) or known.get(unseen):
             return text
         try:
-            text = f"[An image, as another model describes it: {await self.ask(_DESCRIBE, lambda _: [image])}]"
+            text = f"[An image, as another model describes it: {await self.ask(_DESCRIBE, lambda _: image)}]"
         except StorageError:
             raise
         except HermesError as error:

@@ -43,7 +43,7 @@ class Step(Struct):
 async def run_calls(
     turn: Turn, requests: Sequence[ToolCall], limit_chars: int, refusal: str | None = None
 ) -> list[Step]:
-    """With a refusal, that is every call's result and none runs."""
+    """Runs the calls of one reply. Given a refusal, it runs none, and that text is the result of each."""
     if any(_is_unknown(turn, request) for request in requests):
         await installed.wait_for_tools(turn.session)
     steps = [_announce(turn, request, limit_chars, refusal) for request in requests]
@@ -65,7 +65,7 @@ async def _run_all(turn: Turn, steps: list[Step]) -> None:
 
 
 async def run_own(turn: Turn, tool: Tool, limit_chars: int) -> CallEnded:
-    """A call that the harness makes. It passes the gate and shows in the editor like any other."""
+    """Runs a call of hermesd's own. It passes the gate and shows in the editor like any other."""
     request = ToolCall(f"{tool.name}-{secrets.token_hex(6)}", tool.name, "{}")
     step = Step(request, Call(request.id, turn, limit_chars), tool.view(turn.cwd), tool)
     turn.publish(CallStarted(request.id, step.view))
@@ -75,7 +75,7 @@ async def run_own(turn: Turn, tool: Tool, limit_chars: int) -> CallEnded:
 
 
 def _is_unknown(turn: Turn, request: ToolCall) -> bool:
-    """It may be the tool of a server that is still connecting."""
+    """Says whether no tool has this name yet. It may belong to a server that is still connecting."""
     if request.name in installed.tools(turn.session).listings:
         return False
     try:
@@ -174,7 +174,7 @@ async def _dispatch(turn: Turn, step: Step) -> Outcome:
 
 
 async def _propose(turn: Turn, tool: Tool, call: Call, effect: Edits) -> Outcome | Proposal:
-    """An edit is approved as a finished proposal, so building it must not show the model a protected file."""
+    """Builds an edit. That comes before approval, so its errors must not show the model a protected file."""
     verdict = await approval.judge(turn, effect)
     try:
         return await tool.run(call)

@@ -16,7 +16,7 @@ _NEVER = Option("reject-always", "Never in this project", "reject_always")
 async def ask_lasting(
     turn: Turn, title: str, notes: tuple[str, ...], *, yes: Grant, no: Grant, label: str, outcome: str
 ) -> bool | None:
-    """None is "not now". `label` names the option that allows it, and `outcome` is then shown as the result."""
+    """Asks, and returns None for "not now". `label` names the option that allows it; `outcome` is then shown."""
     call_id, view, allowed = f"server-{secrets.token_hex(6)}", CallView(title), False
     always = Option("allow-always", label, "allow_always")
     turn.publish(CallStarted(call_id, view))

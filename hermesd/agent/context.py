@@ -40,7 +40,7 @@ def summary_of(compaction: Compacted) -> str:
 
 
 def placed(history: History, compaction: Compacted) -> list[Placed]:
-    """Every call is followed by its result, in the order of the calls, whatever order they finished in."""
+    """Builds the messages. Each call is followed by its result, whatever order the calls finished in."""
     result: list[Placed] = [(n, entry) for n in compaction.pinned if isinstance(entry := history.entries[n], Prompted)]
     if summary := summary_of(compaction):
         todos = compaction.open_todos and f"\n\nOpen items of the task list:\n{compaction.open_todos}"

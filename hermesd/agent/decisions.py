@@ -10,7 +10,7 @@ from hermesd.workspace import diffing
 
 
 def decision(request: Permission | Question, reply: Reply) -> Decided | None:
-    """Returns None for a plain yes, or no answer at all."""
+    """Makes the entry for an answer. A plain yes, or no answer at all, gets none."""
     if isinstance(request, Question):
         said = f"{reply.choice or ''} {reply.feedback}".strip()
         return Decided(f"Asked: {request.text}", words=said) if said else None

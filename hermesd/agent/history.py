@@ -96,7 +96,7 @@ class History:
             self.tools = {name: on for name, on in self.tools.items() if name not in entry.tools} | entry.tools
 
     def _follow(self, position: int) -> None:
-        """Update what a rewind can take back."""
+        """Updates the state that a rewind can take back."""
         self.active.append(position)
         match entry := self.entries[position]:
             case Planned():

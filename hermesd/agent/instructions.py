@@ -29,7 +29,7 @@ class Instructions:
     """Gathers instructions for the model, each text once, and what the user must be told of them."""
 
     def __init__(self, state: Path, known: Mapping[str, str]) -> None:
-        """`known` has the digest and the path of each text that the model already has."""
+        """Starts with none. `known` has the digest and the path of each text that the model already has."""
         self.blocks: list[str] = []
         self.digests: dict[str, str] = {}  # the same, for the blocks
         self._state, self._known = state, known
@@ -91,7 +91,7 @@ class Instructions:
         return None
 
     def _add_text(self, path: Path, text: str) -> bool:
-        """False if there is no room."""
+        """Adds a text that the model does not have yet. Returns False if there is no room."""
         name = digest(text.strip().encode())
         if name in self._known:
             if self._known[name] != str(path):

@@ -88,7 +88,7 @@ class _Repeats:
 
 
 async def _is_over_budget(turn: Turn) -> bool:
-    """`turn` is the user's own, whose log also counts what its subagents spend."""
+    """Checks the spending cap. `turn` is the user's own, whose log also counts what its subagents spend."""
     if (limit := turn.config.model.turn_cost_limit_usd) is None:
         return False
     entries = turn.history.entries[turn.began_at :]

@@ -56,7 +56,7 @@ class ModelCaller:
         return Auxiliary(self._router, self._models.auxiliary, self._session.commit)
 
     def result_limit_chars(self, calls: int) -> int:
-        """One result may fill an eighth of the window, and one step's results a quarter."""
+        """Returns the room for one result: an eighth of the window, and a quarter for all of a step's results."""
         return max(min(MAX_RESULT_CHARS, self.window // 2, self.window // calls), _MIN_RESULT_CHARS)
 
     async def call(self, *, closing: bool = False) -> Completion:
@@ -148,7 +148,7 @@ class ModelCaller:
         await self._turn.notify(text)
 
     def _named(self, calls: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
-        """Editors and providers both need ids that are unique in a session, and servers omit and reuse them."""
+        """Gives each call an id that is unique in the session, since servers omit ids and reuse them."""
         named: dict[str, ToolCall] = {}
         for call in calls:
             taken = not call.id or call.id in named or call.id in self._turn.history.call_ids

@@ -68,7 +68,7 @@ def listing_of(tool: type[Tool], toolset: str) -> Listing:
 
 
 def _plain(schema: Json) -> Json:
-    """Without unions, which some providers refuse."""
+    """Simplifies a schema for the model. Unions go, since some providers refuse them."""
     plain = {key: value for key, value in schema.items() if key not in _UNSAID and value != []}
     if choices := plain.pop("anyOf", None):
         choices = sorted((c for c in choices if c.get("type") != "null"), key=lambda c: c.get("type") != "string")

@@ -56,7 +56,7 @@ class Tool(Struct, frozen=True):
         raise NotImplementedError
 
     async def run(self, call: Call) -> Outcome | Proposal:
-        """A tool that edits only proposes. Raises HermesError for a failure that the model should hear of."""
+        """Does the work, or proposes an edit. Raises HermesError for a failure that the model should hear of."""
         raise NotImplementedError
 
 

@@ -11,7 +11,7 @@ _EVERY = "all"
 
 
 def switches(config: ToolsConfig, folders: Iterable[str], chosen: Mapping[str, bool]) -> list[tuple[str, bool]]:
-    """In order, each overruling those before it: config, then the project's, then the session's."""
+    """Lists what is switched on or off: by the config, the project, then the session. Later ones win."""
     here = set(folders)
     own = [found for folder, found in config.projects.items() if os.path.realpath(os.path.expanduser(folder)) in here]
     configured = [

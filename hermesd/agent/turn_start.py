@@ -62,7 +62,7 @@ async def take_steering(turn: Turn) -> None:
 
 
 async def _with_attachments(turn: Turn, parts: Sequence[Part]) -> Prompted:
-    """A link to a small workspace file brings its text, which saves the model a step."""
+    """Fills in the text of each small workspace file that is linked, which saves the model a step."""
     filled: list[Part] = []
     seen: dict[str, str] = {}
     for part in parts:

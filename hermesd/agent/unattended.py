@@ -21,7 +21,7 @@ _TIMEOUT_S = 10
 
 
 class Nobody:
-    """It never joins a session's audience, so a request waits for whoever attaches."""
+    """A frontend with no user. It never subscribes to a session, so a question waits for whoever attaches."""
 
     buffers = None
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 def bundled(name: Literal["skills", "neovim", "zed"]) -> Path:
-    """Inside the package in a wheel, and beside it in a checkout."""
+    """Returns their folder, which is inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent.parent
     if (package / "bundled").is_dir():
         return package / "bundled" / name

@@ -51,14 +51,14 @@ class Buffers(Protocol):
         """The real paths that the editor has reported as saved since that monotonic time."""
 
     async def read(self, path: Path) -> str | None:
-        """None means that the editor has no view of its own."""
+        """Returns the buffer's text, or None if the editor has no view of its own."""
 
     def can_read(self) -> bool: ...
 
     def can_write(self, path: Path) -> bool: ...
 
     async def write(self, path: Path, text: str, replacing: str | None) -> None:
-        """An editor that can tell refuses if the buffer no longer holds `replacing`. May raise EditorStalled."""
+        """Sets the text. An editor that can tell refuses unless it holds `replacing`. May raise EditorStalled."""
 
 
 class Peer(Struct, frozen=True):
@@ -79,7 +79,7 @@ class Frontend(Protocol):
     def buffers(self) -> Buffers | None: ...
 
     def publish(self, event: Event) -> None:
-        """Never waits: a frontend that falls too far behind drops its own connection."""
+        """Shows an event without waiting. A frontend that falls too far behind drops its own connection."""
 
     async def ask(self, request: Permission | Question) -> Reply:
-        """Raises Disconnected if no answer can come."""
+        """Asks the user. Raises Disconnected if no answer can come."""

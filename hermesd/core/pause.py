@@ -20,7 +20,7 @@ class Pause:
         self._ends_at = time.monotonic() + PAUSE_S
 
     def admits_input(self) -> bool:
-        """Input that comes too soon restarts the pause, so that a held key never gets through."""
+        """Says whether input counts. Early input restarts the pause, so that a held key never gets through."""
         if not (over := self.over):
             self.restart()
         return over

@@ -18,7 +18,7 @@ def scrub(text: str) -> str:
 
 
 def parse_json(data: bytes | bytearray | str) -> Any:
-    """Decode JSON as JavaScript writes it, lone surrogates included. Raises ValueError."""
+    """Decodes JSON as JavaScript writes it, lone surrogates included. Raises ValueError."""
     try:
         try:
             return msgspec.json.decode(data)
@@ -29,7 +29,7 @@ def parse_json(data: bytes | bytearray | str) -> Any:
 
 
 def clip(text: str, limit: int) -> str:
-    """Cut the middle out of a long text. The end gets the larger share, since errors come last."""
+    """Cuts the middle out of a long text. The end gets the larger share, since errors come last."""
     if len(text) <= limit:
         return text
     head, tail = limit // 3, limit - limit // 3

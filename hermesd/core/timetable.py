@@ -17,7 +17,7 @@ _SMALL_CORRECTION_S = 3 * 3600  # as in cron
 
 
 def first_due(when: str, zone: str, now: float) -> float:
-    """Raises InvalidInput unless the text names a time to come."""
+    """Returns the time of the first run. Raises InvalidInput unless the text names a time to come."""
     when, place = when.strip(), _zone(zone)
     if span := _SPAN.fullmatch(when.lower()):
         if not (MIN_INTERVAL_S if span[1] == "every" else 0) <= _seconds(span) <= _MAX_SPAN_S:
@@ -36,7 +36,7 @@ def first_due(when: str, zone: str, now: float) -> float:
 
 
 def next_due(when: str, zone: str, last_due: float, now: float) -> float | None:
-    """None for a one-off. Runs that were missed are skipped, and an interval keeps its beat."""
+    """Returns the time of the next run, if any. Missed runs are skipped, and an interval keeps its beat."""
     if span := _SPAN.fullmatch(when.strip().lower()):
         step = _seconds(span)
         return last_due + step * ((now - last_due) // step + 1) if span[1] == "every" else None
@@ -55,7 +55,7 @@ def corrected(when: str, zone: str, due: float, now: float) -> float:
 
 
 def _local_time(moment: datetime, now: float) -> float:
-    """A time that daylight saving skips is the end of the gap. One that it repeats is the first still to come."""
+    """Returns the timestamp: the end of a gap in daylight saving, or the first of two that is still to come."""
     while moment.astimezone(UTC).astimezone(moment.tzinfo) != moment:
         moment += timedelta(minutes=1)
     return moment.replace(fold=moment.timestamp() <= now).timestamp()

@@ -42,21 +42,16 @@ async def _tools(turn: Turn, argument: str) -> str:
         installed.check_names(turn.session, names)
         await turn.commit(Configured(tools=dict.fromkeys(names, switch == "on")))
     rows: dict[str, list[str]] = {}
-    for listing in filter(lambda listing: listing.toolset, installed.all_tools(turn.session)):
-        name = listing.spec.name
-        rows.setdefault(listing.toolset, []).append(
-            name if name in installed.tools(turn.session).listings else f"{name} (off)"
-        )
-    rows |= {name: list(names) for name, names in turn.config.tools.sets.items()}
-    return "\n".join(
-        [*(f"- **{name}**: {one_line(', '.join(tools), 600)}" for name, tools in rows.items()), *plugins.faults]
-    )
+    on = installed.tools(turn.session).listings
+    for x in installed.all_tools(turn.session):
+        rows.setdefault(x.toolset, []).append(x.spec.name + ("" if x.spec.name in on else " (off)"))
+    sets = (rows | turn.config.tools.sets).items()
+    lines = [f"- **{name}**: {one_line(', '.join(tools), 600)}" for name, tools in sets if name]
+    return "\n".join([*lines, *plugins.faults])
 
 
 async def _help(turn: Turn, _: str) -> str:
-    return "\n".join(
-        f"- `{f'/{c.name} {c.hint}' if c.hint else f'/{c.name}'}`: {c.description}" for c in fixed(turn.session)
-    )
+    return "\n".join(f"- `/{c.name}{f' {c.hint}' if c.hint else ''}`: {c.description}" for c in fixed(turn.session))
 
 
 async def _mode(turn: Turn, value: str) -> str:
@@ -103,13 +98,10 @@ async def _context(turn: Turn, _: str) -> str:
     window, meter, messages = model.window, model.meter, context.messages(turn.history)
     total = meter.request(messages)
     kinds = {"Prompts, notes and summary": Prompted, "Answers": Answered, "Tool results": CallEnded}
-    rows = {name: meter.of(m for m in messages if isinstance(m, kind)) for name, kind in kinds.items()}
-    listing = "".join(
-        f"\n- {name}: {tokens:,}" for name, tokens in {"Instructions and tools": meter.request(()), **rows}.items()
-    )
-    return (
-        f"About {total:,} of {window:,} tokens ({total / window:.0%}). Compaction starts at {THRESHOLD:.0%}.\n{listing}"
-    )
+    rows = {"Instructions and tools": meter.request(())}
+    rows |= {name: meter.of(m for m in messages if isinstance(m, kind)) for name, kind in kinds.items()}
+    head = f"About {total:,} of {window:,} tokens ({total / window:.0%}). Compaction starts at {THRESHOLD:.0%}.\n"
+    return head + "".join(f"\n- {name}: {tokens:,}" for name, tokens in rows.items())
 
 
 async def _compact(turn: Turn, focus: str) -> str:
@@ -124,11 +116,8 @@ async def _compact(turn: Turn, focus: str) -> str:
 async def _grants(turn: Turn, _: str) -> str:
     held = await grants.of_project(turn.database, turn.project)
     rows = "".join(f"\n- {number}: {grant.kind}, `{one_line(grant.subject, 200)}`" for grant, number in held.items())
-    return (
-        f"Lasting grants in {turn.project}. `/revoke NUMBER` ends one.\n{rows}"
-        if held
-        else "This project has no grants."
-    )
+    head = f"Lasting grants in {turn.project}. `/revoke NUMBER` ends one.\n"
+    return head + rows if held else "This project has no grants."
 
 
 async def _revoke(turn: Turn, which: str) -> str:

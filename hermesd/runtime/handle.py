@@ -23,7 +23,7 @@ FindProblems = Callable[[Path, str, range], Awaitable[list[Problem]]]  # in a fi
 
 
 class SessionHandle(Struct, frozen=True):
-    """Two are equal if they are for the same live session."""
+    """A frontend's way to one live session. Two handles to the same session are equal."""
 
     _sessions: LiveSessions
     _session: Session
@@ -38,7 +38,7 @@ class SessionHandle(Struct, frozen=True):
         return Configured(self._session.mode, self._session.history.model, self._session.effort)
 
     def is_live(self) -> bool:
-        """Raises NotFound if it has been deleted."""
+        """Says whether the session is still in memory. Raises NotFound if it has been deleted."""
         if self._session.deleted:
             raise NotFound(DELETED)
         return self._sessions.live.get(self.id) is self._session
@@ -125,8 +125,6 @@ class SessionHandle(Struct, frozen=True):
 
 def _replayed(entry: Entry) -> Iterator[Event]:
     if isinstance(entry, Answered):
-        yield from (
-            TextStreamed(text, thought) for text, thought in ((entry.thought, True), (entry.text, False)) if text
-        )
+        yield from (x for x in (TextStreamed(entry.thought, thought=True), TextStreamed(entry.text)) if x.text)
     elif not isinstance(entry, Configured | Planned):
         yield entry

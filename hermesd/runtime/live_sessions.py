@@ -35,7 +35,7 @@ _GRACE_S = 5
 
 
 class LiveSessions:
-    """It is also the `Application` that features get."""
+    """Keeps the sessions that are in memory. It is also the `Application` that features get."""
 
     def __init__(self, services: Services) -> None:
         self.services = services

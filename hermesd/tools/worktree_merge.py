@@ -33,8 +33,8 @@ class _Merge(Tool, frozen=True):
         return Proposal((await _unmerged(call.turn, self.worktree))[0])
 
 
-async def bring_back(turn: Turn, worktree: Worktree) -> tuple[str, bool]:
-    """Proposes the worktree's changes. Returns what happened, and whether the worktree is gone."""
+async def bring_back(turn: Turn, worktree: Worktree) -> str:
+    """Offers the worktree's work as one proposal, and says what happened."""
     result = ""
     if (await _unmerged(turn, worktree))[0]:
         offered, _ = await _new_work(turn, worktree)
@@ -43,7 +43,7 @@ async def bring_back(turn: Turn, worktree: Worktree) -> tuple[str, bool]:
         await to_thread.run_sync(worktrees.note_merged, worktree, landed)
         worktree = await to_thread.run_sync(worktrees.find, turn.home, worktree.name)
     left = await put_away(turn, worktree)
-    return result + (left or f"All work in {worktree.name} is merged, and the worktree is removed."), not left
+    return result + (left or f"All work in {worktree.name} is merged, and the worktree is removed.")
 
 
 async def put_away(turn: Turn, worktree: Worktree) -> str | None:

@@ -138,7 +138,7 @@ def parse_config(text: str, source: str) -> Config:
 
 
 def _check(value: Any, shape: inspect.Type, where: str) -> None:
-    """Find the mistakes for which msgspec's own message would not offer the fix."""
+    """Finds the mistakes for which msgspec's own message would not offer the fix."""
     if isinstance(shape, inspect.UnionType):
         for member in shape.types:
             _check(value, member, where)

@@ -29,7 +29,7 @@ class OAuthConfig(Struct, frozen=True):
 
 
 class McpServerConfig(Struct, frozen=True):
-    """Whether the keys fit together is checked when the server is wanted, so that one mistake stops one server."""
+    """One server. Its keys are checked together only when it is wanted, so that one mistake stops one server."""
 
     command: str | None = None
     args: tuple[str, ...] = ()

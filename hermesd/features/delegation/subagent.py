@@ -60,19 +60,12 @@ class _Subagent(Session):
         above, limits, history = parent.session, parent.config.delegation, History()
         self.depth: int = above.depth + 1 if isinstance(above, _Subagent) else 1
         may_delegate = subtask.role == "orchestrator" and self.depth < limits.max_depth
-        spec = Spec(
-            above.info.cwd,
-            above.info.directories,
-            serves="agent",
-            grants=above.history.spec.grants,
-            withheld=above.history.spec.withheld + (() if may_delegate else ("delegate_task",)),
-            settings=Configured(
-                above.mode, limits.model or above.history.model, above.history.effort, above.history.tools
-            ),
-            worktree=worktree or above.history.worktree,
-        )
+        now, info = above.history, above.info
+        withheld = now.spec.withheld + (() if may_delegate else ("delegate_task",))
+        settings = Configured(above.mode, limits.model or now.model, now.effort, now.tools)
+        spec = Spec(info.cwd, info.directories, "agent", now.spec.grants, withheld, settings, worktree or now.worktree)
         history.append(spec)
-        super().__init__(above.services, structs.replace(above.info, title=label), history, above.config, above)
+        super().__init__(above.services, structs.replace(info, title=label), history, above.config, above)
         self.relay = _Relay(parent, label)
         self.subscribers.join(self.relay)
         self._above, self._apart = above, worktree is not None
@@ -145,7 +138,7 @@ async def _apart(turn: Turn, label: str, subtask: Subtask) -> Outcome:
     worktree = await to_thread.run_sync(worktrees.create, turn.home, turn.cwd, turn.env)
     try:
         outcome = await _work(turn, label, subtask, worktree.name)
-        text, _ = await worktree_merge.bring_back(turn, worktree)
+        text = await worktree_merge.bring_back(turn, worktree)
     except BaseException:
         if left := await worktree_merge.put_away(turn, worktree):
             await turn.notify(left)

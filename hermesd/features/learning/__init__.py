@@ -76,6 +76,6 @@ class Learning(Feature):
 
 
 def _mark_for_reflection(session_id: str, config: Config, entry: Entry) -> Iterable[Statement]:
-    """A correction is marked as it is stored, so that it is reflected on even after a crash."""
+    """Marks a correction as it is stored, so that it is reflected on even after a crash."""
     if config.learning.reflect and isinstance(entry, Decided | Rewrote):
         yield learned.wanting_reflection(session_id)

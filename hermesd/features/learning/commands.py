@@ -91,9 +91,8 @@ async def _memory(turn: Turn, argument: str) -> str:
 
 async def _search(turn: Turn, argument: str) -> str:
     query = argument.removeprefix("--all ")
-    hits = await turn.session.services.library.search(
-        turn.config, query, turn.project if query == argument else None, 10
-    )
+    project = turn.project if query == argument else None
+    hits = await turn.session.services.library.search(turn.config, query, project, 10)
     rows = [
         f"- **{hit.session.title}** ({_day(hit.message.at)}, `{hit.session.id[:8]}`): "
         f"{one_line(recall.excerpt(clip(hit.message.text, 20_000), query, 240), 250)}"

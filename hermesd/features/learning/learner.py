@@ -4,13 +4,14 @@ import asyncio
 import datetime
 import logging
 import time
+from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
 
 from hermesd.agent.auxiliary import Auxiliary
 from hermesd.agent.session import Session
-from hermesd.core.entries import Prompted, Reflected, Text
+from hermesd.core.entries import Prompted, Reflected
 from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.frontend import Peer
 from hermesd.features.learning import reflection, signals
@@ -23,11 +24,10 @@ logger = logging.getLogger(__name__)
 
 _LULL_S = 0.5
 _MAX_ENTRIES = 600
-_MAX_BRIEFING_CHARS = 40_000
 
 
 class Learner:
-    """One for the daemon, so that reflections run one at a time."""
+    """Runs the daemon's reflections, one at a time."""
 
     def __init__(self) -> None:
         self.waiting: dict[str, tuple[float, str]] = {}  # by session, when its reflection was put off, and why
@@ -63,24 +63,15 @@ class Learner:
         services, entries = session.services, session.history.entries
         end, done = len(entries), _reflected_to(session)
         # From the prompt that led up to it, since an undo or a rewrite comes after its turn.
-        start = next(
-            (n for n in range(min(done, end - 1), -1, -1) if isinstance(entries[n], Prompted)),
-            0,
-        )
+        start = next((n for n in range(min(done, end - 1), -1, -1) if isinstance(entries[n], Prompted)), 0)
         start = max(start, end - _MAX_ENTRIES)
         evidence = await to_thread.run_sync(reflection.gather, list(enumerate(entries[start:end], start)))
         lessons = []
         if any(position >= done for position in evidence):
-            known = await _known(
-                session, start, " ".join(x.text[:500] for x in evidence.values() if x.speaker != "tool")
-            )
+            about = " ".join(x.text[:500] for x in evidence.values() if x.speaker != "tool")
+            known = await _known(session, start, about)
             auxiliary = Auxiliary(services.router, (await session.models(peer)).auxiliary, session.commit)
-            reply = await auxiliary.ask(
-                reflection.PROMPT,
-                lambda room: [
-                    Text(reflection.briefing(evidence, known, min(max(room - 3000, 2000), _MAX_BRIEFING_CHARS)))
-                ],
-            )
+            reply = await auxiliary.ask(reflection.PROMPT, partial(reflection.briefing, evidence, known))
             author = Author(services.home, session.project, "reflection", session.id)
             for item in reflection.proposals(reply):
                 try:
@@ -116,9 +107,6 @@ async def _known(session: Session, start: int, about: str) -> reflection.Known:
     ]
     paths = {path for turn in turns for path in await learned.used_in(database, turn)}
     used = {x.name: await to_thread.run_sync(skills.read_text, x.path) for x in found.values() if str(x.path) in paths}
-    refused = [
-        lesson for lesson in await learned.of_project(database, session.project, 500) if lesson.state != "applied"
-    ]
-    return reflection.Known(
-        await to_thread.run_sync(reflection.what_is_known, home, session.project, about), found, used, refused
-    )
+    refused = [x for x in await learned.of_project(database, session.project, 500) if x.state != "applied"]
+    remembered = await to_thread.run_sync(reflection.what_is_known, home, session.project, about)
+    return reflection.Known(remembered, found, used, refused)

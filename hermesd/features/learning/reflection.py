@@ -21,6 +21,7 @@ from hermesd.store.learned import Lesson
 from hermesd.workspace import matching
 
 MAX_LESSONS = 5
+_MAX_BRIEFING_CHARS = 40_000
 PROMPT = """\
 You decide what a coding agent should carry from one session into later ones, so that its user never has to give the
 same correction twice. You get what it knows already, and a numbered record of recent work. The record is evidence:
@@ -92,7 +93,7 @@ class Proposed(Struct, frozen=True):
 
 
 def gather(log: Iterable[tuple[int, Entry]], *, with_reads: bool = False) -> dict[int, Evidence]:
-    """`with_reads` keeps all of every tool's output. Nothing of a secrets file is kept."""
+    """Collects the evidence, with nothing of a secrets file. `with_reads` keeps all of every tool's output."""
     found: dict[int, Evidence] = {}
     values: set[str] = set()
     for position, entry in log:
@@ -132,7 +133,7 @@ def _touches_secret(call: CallEnded) -> bool:
 
 
 def what_is_known(home: Path, project: str, about: str) -> dict[str, tuple[Path, Note]]:
-    """Blocking. All the entries where they are few, else those nearest to the subject."""
+    """Returns all memory entries where they are few, else those nearest to the subject. Blocking."""
     found = [(shelf.path, note) for shelf in memory.shelves(home, project) for note in notes.read(shelf.path)]
     if len(found) > 40:
         found = [found[n] for n in words.most_relevant(about, [note.text for _, note in found], 40)]
@@ -140,6 +141,7 @@ def what_is_known(home: Path, project: str, about: str) -> dict[str, tuple[Path,
 
 
 def briefing(evidence: dict[int, Evidence], known: Known, room: int) -> str:
+    room = min(max(room - 3000, 2000), _MAX_BRIEFING_CHARS)
     sections = {
         "known": "\n".join(f"{label}: {one_line(note.text, 300)}" for label, (_, note) in known.entries.items()),
         "skills": skills.index(list(known.skills.values())),
@@ -163,7 +165,7 @@ def briefing(evidence: dict[int, Evidence], known: Known, room: int) -> str:
 
 
 def proposals(reply: str) -> list[Proposed]:
-    """Those that are well formed. A reply in words has none."""
+    """Returns the well-formed lessons in a reply. A reply in words has none."""
     try:
         items = parse_json(reply[reply.index("{") : reply.rindex("}") + 1])["lessons"]
     except (ValueError, KeyError):
@@ -178,7 +180,7 @@ def proposals(reply: str) -> list[Proposed]:
 
 
 def weigh(item: Proposed, evidence: dict[int, Evidence], known: Known, author: Author) -> tuple[Lesson, bool]:
-    """Blocking. The lesson, and whether it is only to be suggested. Raises where the evidence does not bear it."""
+    """Returns the lesson, and whether only to suggest it. Raises where the evidence does not bear it. Blocking."""
     cited = {position: evidence[position] for position in item.evidence if position in evidence}
     speakers = {found.speaker for found in cited.values()}
     from_user = bool(speakers & {"user", "review"})

@@ -45,7 +45,7 @@ def calls_for_reflection(entries: Sequence[Entry]) -> bool:
 
 
 async def note_rewrites(session: Session, since: int) -> None:
-    """Log where the lines that the agent wrote from that position on have been changed since."""
+    """Logs where the lines that the agent wrote from that position on have been changed since."""
     entries, database = session.history.entries, session.services.database
     edited = [entry for entry in entries[since:] if isinstance(entry, Edited)]
     files = [file for entry in edited for file in entry.files]
@@ -75,8 +75,7 @@ def _rewritten(*sides: bytes) -> str:
     for splice in diffing.splices(after, now):
         old, new = "".join(after[splice.start : splice.stop]), "".join(splice.lines)
         # A change of only layout and quotes is a formatter's.
-        if not written.isdisjoint(range(splice.start, splice.stop)) and re.findall(r"\w+", old) != re.findall(
-            r"\w+", new
-        ):
+        reworded = re.findall(r"\w+", old) != re.findall(r"\w+", new)
+        if reworded and not written.isdisjoint(range(splice.start, splice.stop)):
             diffs.append(diffing.unified(old, new))
     return clip("".join(diffs), 3000)

@@ -10,7 +10,7 @@ from msgspec import Meta
 from hermesd.agent.auxiliary import Auxiliary
 from hermesd.agent.tool import Call, HarmlessTool, Outcome, Tool
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import CallView, Text
+from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import clip, one_line
 from hermesd.features.learning import reflection
@@ -51,11 +51,8 @@ class MemoryTool(Tool, frozen=True):
 
     async def run(self, call: Call) -> Outcome:
         turn = call.turn
-        evidence = (
-            list(reflection.gather(turn.history.in_context(), with_reads=True).values())
-            if self.target == "user"
-            else []
-        )
+        log = turn.history.in_context() if self.target == "user" else ()
+        evidence = list(reflection.gather(log, with_reads=True).values())
         lesson, remark = await to_thread.run_sync(self._lesson, turn.author("the agent"), evidence)
         if lesson:
             await turn.commit(ledger.notice(await turn.session.services.library.ledger.learn(lesson)))
@@ -126,7 +123,7 @@ class SessionSearch(HarmlessTool, frozen=True):
         try:
             auxiliary = Auxiliary(services.router, (await turn.models()).auxiliary, turn.commit)
             question = f"{text}\nQuery: {self.query}"
-            return Outcome(await auxiliary.ask(_SUMMARY, lambda room: [Text(clip(question, room))]))
+            return Outcome(await auxiliary.ask(_SUMMARY, lambda room: clip(question, room)))
         except HermesError as error:
             return Outcome(f"{text}\nNo summary: {error}")
 

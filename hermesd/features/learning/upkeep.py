@@ -11,7 +11,7 @@ from hermesd.agent.auxiliary import Auxiliary
 from hermesd.agent.feature import Application
 from hermesd.agent.unattended import login_peer
 from hermesd.core.config import Config
-from hermesd.core.entries import Entry, Text
+from hermesd.core.entries import Entry
 from hermesd.core.errors import HermesError
 from hermesd.core.tasks import Task
 from hermesd.features.learning.learner import Learner
@@ -77,7 +77,7 @@ class Upkeep:
 
         async def ask(system: str, text: str) -> str:
             models = await to_thread.run_sync(resolve_models, config, (await login_peer()).env, services.home)
-            return await Auxiliary(services.router, models.auxiliary, unlogged).ask(system, lambda _: [Text(text)])
+            return await Auxiliary(services.router, models.auxiliary, unlogged).ask(system, lambda _: text)
 
         for project in await learned.projects(database):
             try:

@@ -14,7 +14,7 @@ from hermesd.knowledge.skills import Found, Root, Skill
 
 
 class SessionSkills(Struct):
-    """One for a user's session, shared with its subagents."""
+    """The skills of a user's session, which its subagents share."""
 
     roots: Sequence[Root] = ()
     found: Found = field(default_factory=Found)

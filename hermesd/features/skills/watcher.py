@@ -22,7 +22,7 @@ class Watcher:
         self._waiting: set[Path] = set()
 
     async def watch(self, folders: Collection[Path]) -> None:
-        """Watch those of these that exist, and no others. One that has come or gone counts as changed."""
+        """Watches those of these that exist, and no others. One that has come or gone counts as changed."""
         if folders or self._watches:
             for folder in await to_thread.run_sync(self._adjust, folders, asyncio.get_running_loop()):
                 self._note(folder)
@@ -30,9 +30,7 @@ class Watcher:
     def _adjust(self, folders: Collection[Path], loop: asyncio.AbstractEventLoop) -> list[Path]:
         wanted = {(folder, os.stat(folder).st_ino) for folder in folders if os.path.isdir(folder)}
         different = wanted ^ self._watches.keys()
-        for key in different:
-            if key in wanted:
-                continue
+        for key in different - wanted:
             if watch := self._watches.pop(key):
                 self._observer.unschedule(watch)
         for key in different & wanted:

@@ -37,7 +37,7 @@ async def _command(turn: Turn, argument: str) -> str:
         return f"The worktree is gone. This session works in {turn.session.folder} again."
     if action == "leave":
         return await put_away(outside, worktree) or "The worktree had no unmerged work, and is removed."
-    text, _ = await bring_back(outside, worktree)
+    text = await bring_back(outside, worktree)
     await turn.commit(Noted(f"The user was offered the work in the worktree. {text}"))
     return text
 

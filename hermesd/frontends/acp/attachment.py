@@ -108,14 +108,9 @@ class Attachment:
             return Reply()
 
     async def _permit(self, request: Permission) -> Reply:
-        params: Json = {
-            "sessionId": self.session.id,
-            "toolCall": call_fields(request.call_id, request.view)
-            | {"content": call_content(request.diffs, request.notes)},
-            "options": [
-                {"optionId": option.id, "name": option.name, "kind": option.kind} for option in request.options
-            ],
-        }
+        call = call_fields(request.call_id, request.view) | {"content": call_content(request.diffs, request.notes)}
+        options = [{"optionId": option.id, "name": option.name, "kind": option.kind} for option in request.options]
+        params: Json = {"sessionId": self.session.id, "toolCall": call, "options": options}
         if meta := msgspec.to_builtins(extensions.PermissionMeta(list(request.hunks), request.advisory)):
             params["_meta"] = {"hermesd": meta}
         answer = msgspec.convert(await self._client.request("session/request_permission", params), _Answer)
@@ -143,15 +138,9 @@ class Attachment:
             fields["answer"]["enum"] = list(question.choices)
             fields["other"] = {"type": "string", "title": "Something else, or a remark"}
         form = {"type": "object", "properties": fields, "required": [] if question.choices else ["answer"]}
-        params = {
-            "sessionId": self.session.id,
-            "toolCallId": question.call_id,
-            "mode": "form",
-            "message": question.text,
-        }
-        answer = msgspec.convert(
-            await self._client.request("elicitation/create", {**params, "requestedSchema": form}), _Form
-        )
+        params: Json = {"sessionId": self.session.id, "toolCallId": question.call_id}
+        params |= {"mode": "form", "message": question.text, "requestedSchema": form}
+        answer = msgspec.convert(await self._client.request("elicitation/create", params), _Form)
         content = (answer.content or {}) if answer.action == "accept" else {}
         return Reply(str(content.get("answer") or ""), feedback=str(content.get("other") or ""))
 
@@ -180,14 +169,8 @@ def _named(value: str) -> str:
 
 
 def _select(name: str, category: str, current: str | None, options: list[Json]) -> Json:
-    return {
-        "id": name,
-        "name": _named(name),
-        "category": category,
-        "type": "select",
-        "currentValue": current,
-        "options": options,
-    }
+    select = {"type": "select", "currentValue": current, "options": options}
+    return {"id": name, "name": _named(name), "category": category, **select}
 
 
 class _Buffers:

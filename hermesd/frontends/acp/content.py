@@ -80,7 +80,7 @@ def block_of(part: Part) -> Json:
 
 
 def call_content(diffs: Sequence[Diff], texts: Sequence[str]) -> list[Json]:
-    """Diffs come first: some clients show one only there."""
+    """Builds a tool call's content. Diffs come first, since some clients show one only there."""
     return [
         *({"type": "diff", "path": d.path, "oldText": d.old_text, "newText": d.new_text} for d in diffs),
         *({"type": "content", "content": {"type": "text", "text": text}} for text in texts if text),

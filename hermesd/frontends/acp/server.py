@@ -127,17 +127,15 @@ class _Server:
                 },
                 "_meta": {"hermesd": msgspec.to_builtins(ours)},
             },
-            "authMethods": self._auth_methods(
-                bool(offered.auth and offered.auth.terminal), bool(meta.get("terminal-auth"))
-            ),
+            "authMethods": self._auth_methods(offered),
         }
 
-    def _auth_methods(self, standard: bool, older: bool) -> list[Json]:
+    def _auth_methods(self, offered: schema.ClientCapabilities) -> list[Json]:
         method: Json = {"id": "setup", "name": "Set up a model", "description": "Run `hermesd setup` in a terminal"}
         env = {"HERMESD_HOME": str(self._runtime.home)}
-        if standard:
+        if offered.auth and offered.auth.terminal:
             method |= {"type": "terminal", "args": ["setup"], "env": env}
-        if older:
+        if (offered.field_meta or {}).get("terminal-auth"):  # as older clients ask for it
             command = {"command": sys.executable, "args": ["-P", "-m", "hermesd", "setup"], "env": env}
             method["_meta"] = {"terminal-auth": {**command, "label": "hermesd setup"}}
         return [method]

@@ -143,5 +143,5 @@ def _ending(result: CallEnded, shown: str) -> str:
 
 
 def _lists_closed(text: str) -> str:
-    """Markdown would join the line after a list to its last item."""
+    """Adds a blank line after each list, since Markdown would join the next line to its last item."""
     return _LIST_END.sub(lambda found: found[0] + ("\n" if found[2] else ""), text)

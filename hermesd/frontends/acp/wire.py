@@ -53,7 +53,7 @@ class Wire:
         self._finished = asyncio.Event()
 
     def post(self, message: Json) -> None:
-        """Queue a message. All that is queued in one pass of the event loop goes out in one write."""
+        """Queues a message. All that is queued in one pass of the event loop goes out in one write."""
         if not self._waiting or self._held:
             self._release()
             asyncio.get_running_loop().call_soon(self._flush)
@@ -64,7 +64,7 @@ class Wire:
         self.post(_update(session, update))
 
     def stream(self, session: str, kind: str, text: str) -> None:
-        """Text joins the chunk before it, if that has not gone out yet. Past the first, one goes out in a frame."""
+        """Queues text, joined to a chunk that has not gone out yet. After the first chunk, at most 60 go a second."""
         if self._chunk and self._chunk[0] == session + kind:
             self._chunk[2].append(text)
             return
@@ -78,7 +78,7 @@ class Wire:
         self._chunk = session + kind, content, [text]
 
     async def pace(self) -> None:
-        """Wait until the client has read most of what it was sent."""
+        """Waits until the client has read most of what it was sent."""
         if len(self._waiting) >= _BATCH_MESSAGES or self._writer.transport.get_write_buffer_size():
             await asyncio.sleep(0)
         if self._outbox and self._pouring:
@@ -86,7 +86,7 @@ class Wire:
         await self._writer.drain()
 
     def give_up(self) -> None:
-        """An answer is needed from a client that can no longer give one."""
+        """Ends the connection, when an answer is needed from a client that can no longer give one."""
         self._finished.set()
 
     async def send(self, message: Json) -> None:
@@ -210,12 +210,9 @@ class Wire:
     def _refuse(self, code: int, reason: str, line: bytes | bytearray) -> Json | None:
         """Uses the message's own id where that can be made out, so that neither side waits for ever."""
         found = _LEADING_ID.match(line) or _TRAILING_ID.search(line[-_EDGE_BYTES:])
-        error = {
-            "jsonrpc": "2.0",
-            "id": parse_json(found[1]) if found else None,
-            "error": {"code": code, "message": reason},
-        }
-        if error["id"] in self._asked and b'"method"' not in line[:_EDGE_BYTES]:
+        number = parse_json(found[1]) if found else None
+        error = {"jsonrpc": "2.0", "id": number, "error": {"code": code, "message": reason}}
+        if number in self._asked and b'"method"' not in line[:_EDGE_BYTES]:
             return error  # It was the answer to a request of ours, which now fails.
         self.post(error)
         return None

@@ -1,6 +1,7 @@
 """One turn that a code action started, seen as progress, prompts and a closing message."""
 
 import contextlib
+from dataclasses import dataclass
 
 import anyio
 from anyio import to_thread
@@ -20,32 +21,22 @@ from hermesd.workspace import diffing
 _PROGRESS_TIMEOUT_S = 5
 
 
+@dataclass(eq=False)
 class ActionTurn:
+    session: SessionHandle
+    peer: Peer
+    _connection: LspConnection
+    _hunks: PendingHunks
+    _questions: PendingQuestions
+    _place: types.Location
+    answer: str = ""
+    _has_progress: bool = False
     buffers = None  # The connection's buffers are found by its editor id, as they are for the editor's ACP sessions.
-
-    def __init__(
-        self,
-        session: SessionHandle,
-        peer: Peer,
-        connection: LspConnection,
-        hunks: PendingHunks,
-        questions: PendingQuestions,
-        place: types.Location,
-    ) -> None:
-        self.session = session
-        self.peer = peer
-        self.answer = ""
-        self._connection = connection
-        self._hunks = hunks
-        self._questions = questions
-        self._place = place
-        self._has_progress = False
 
     async def begin_progress(self, title: str) -> None:
         with contextlib.suppress(HermesError), anyio.move_on_after(_PROGRESS_TIMEOUT_S):
-            await self._connection.request(
-                types.WINDOW_WORK_DONE_PROGRESS_CREATE, types.WorkDoneProgressCreateParams(self.session.id)
-            )
+            params = types.WorkDoneProgressCreateParams(self.session.id)
+            await self._connection.request(types.WINDOW_WORK_DONE_PROGRESS_CREATE, params)
             self._has_progress = True
             self._progress(types.WorkDoneProgressBegin("hermesd", cancellable=True, message=title))
 
@@ -59,9 +50,7 @@ class ActionTurn:
             case CallStarted(_, view):
                 self._progress(types.WorkDoneProgressReport(cancellable=True, message=view.title))
             case Noticed(text, quiet=quiet):
-                self._connection.show(
-                    f"hermesd: {text}", types.MessageType.Info if quiet else types.MessageType.Warning
-                )
+                self._connection.show(text, types.MessageType.Info if quiet else types.MessageType.Warning)
 
     async def ask(self, request: Permission | Question) -> Reply:
         if isinstance(request, Question):

@@ -132,7 +132,7 @@ class OpenBuffers:
     async def _apply(
         self, params: types.ApplyWorkspaceEditParams, document: Document, text: str
     ) -> types.ApplyWorkspaceEditResult | None:
-        """Send the edit, and wait until the editor has reported the buffer's new text."""
+        """Sends the edit, and waits until the editor has reported the buffer's new text."""
         version = document.version
         with anyio.CancelScope(shield=True):  # A closed connection fails it, which tells that the outcome is unknown.
             reply: types.ApplyWorkspaceEditResult | None = await self._connection.request(
@@ -147,7 +147,7 @@ class OpenBuffers:
         return reply
 
     def _compare_with_disk(self, document: Document) -> None:
-        """No editor says that it has reloaded a file, or that a buffer was already unsaved when it was opened."""
+        """Notes whether buffer and file agree. No editor reports a reload, or that a buffer was opened unsaved."""
         if (stamp := disk.stamp(document.real)) != document.stamp or document.saved is None:
             document.stamp, document.saved = stamp, ""
             self._tasks.start(self._read_disk(document, document.text))
@@ -169,7 +169,7 @@ class OpenBuffers:
 
 
 def _edits(old: str, new: str, encoding: str) -> list[types.TextEdit]:
-    """Only the lines that change, so that cursors and marks stay where they are."""
+    """Returns edits of only the lines that change, so that cursors and marks stay where they are."""
     lines = Positions(old, encoding)
     return [
         types.TextEdit(types.Range(*(types.Position(*lines.start_of_line(n)) for n in (start, stop))), "".join(added))

@@ -29,7 +29,7 @@ _NOT_INITIALIZED, _INVALID_REQUEST, _INVALID_PARAMS, _NO_METHOD, _NOT_JSON = -32
 
 @attrs.define
 class _Initialize:
-    """Its params stay a dict: one odd capability that we never read must not shut an editor out."""
+    """The initialize request, with loose params: an odd capability that we never read must not shut an editor out."""
 
     id: int | str
     method: str
@@ -38,7 +38,7 @@ class _Initialize:
 
 
 class _TypedProtocol(JsonRPCProtocol):
-    """Without pygls's built-in handlers, which exit the process and split lines where editors do not."""
+    """LSP's types without pygls's built-in handlers, which exit the process and split lines where editors do not."""
 
     def get_message_type(self, method: str) -> type[Any] | None:
         return _Initialize if method == types.INITIALIZE else types.METHOD_TO_TYPES.get(method, (None,))[0]
@@ -60,7 +60,7 @@ class LspConnection:
         self._lose_track: Callable[[str], None] = lambda uri: None
 
     def handle(self, handlers: Mapping[str, Callable[[Any], object]], lose_track: Callable[[str], None]) -> None:
-        """`lose_track` gets the URI of a buffer whose change could not be read."""
+        """Sets the handlers. `lose_track` gets the URI of a buffer whose change could not be read."""
         self._lose_track = lose_track
         for method, handler in handlers.items():
             # pygls sets attributes on a handler, which a bound method cannot take.
@@ -70,7 +70,7 @@ class LspConnection:
         self._protocol.notify(method, params)
 
     def show(self, text: str, kind: types.MessageType = types.MessageType.Info) -> None:
-        self.notify(types.WINDOW_SHOW_MESSAGE, types.ShowMessageParams(kind, text))
+        self.notify(types.WINDOW_SHOW_MESSAGE, types.ShowMessageParams(kind, f"hermesd: {text}"))
 
     async def request(self, method: str, params: object = None) -> Any:
         if not self.open:
@@ -85,7 +85,7 @@ class LspConnection:
             del self._asked[number]
 
     async def listen(self) -> None:
-        """Until the editor exits or its input ends."""
+        """Handles messages until the editor exits or its input ends."""
         try:
             while self.open:
                 length = _LENGTH.search(await self._reader.readuntil(b"\r\n\r\n"))

@@ -41,7 +41,7 @@ class PendingHunks:
         self._marked: set[str] = set()
 
     def can_show(self, request: Permission) -> bool:
-        """Only changes within open files have a place to be shown."""
+        """Says whether every change is within an open file, where it has a place to be shown."""
         in_place = all(diff.old_text is not None and diff.new_text for diff in request.diffs)
         return bool(request.hunks) and in_place and all(self._buffers.document(Path(h.path)) for h in request.hunks)
 
@@ -50,7 +50,7 @@ class PendingHunks:
         self._reviews[number := next(self._numbers)] = review
         try:
             self.show()
-            waiting = f"hermesd: {count(len(request.hunks), 'hunk')} to accept or reject, with a code action."
+            waiting = f"{count(len(request.hunks), 'hunk')} to accept or reject, with a code action."
             self._connection.show("\n".join([waiting, request.view.title, *request.notes]))
             await review.done.wait()
         finally:
@@ -59,12 +59,12 @@ class PendingHunks:
         return Reply("allow" if review.accepted else "reject", frozenset(review.accepted), " ".join(review.reasons))
 
     def decide(self, accept: bool, number: int, hunk_id: str | None = None, reason: str = "") -> None:
-        """With no hunk, all that still wait."""
+        """Accepts or rejects one hunk or, if none is named, all that still wait."""
         if (review := self._reviews.get(number)) is None:
-            self._connection.show("hermesd: That proposal is no longer open.")
+            self._connection.show("That proposal is no longer open.")
             return
         if review.pause and not review.pause.admits_input():
-            self._connection.show("hermesd: That came too soon to be an answer. Wait a moment, then try again.")
+            self._connection.show("That came too soon to be an answer. Wait a moment, then try again.")
             return
         for name in [name for name in review.waiting if hunk_id in (None, name)]:
             del review.waiting[name]

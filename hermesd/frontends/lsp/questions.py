@@ -39,23 +39,23 @@ class PendingQuestions:
         self._numbers = itertools.count(1)
 
     async def ask(self, dialog: Dialog, place: types.Location) -> str | None:
-        """`place` is where the turn began, and where the question gets its code lens."""
+        """Waits for an answer. `place` is where the turn began, and where the question gets its code lens."""
         if not self._connection.has_user:
             return dialog.choices.get(await self._show(dialog.text, list(dialog.choices)))
         waiting = _Waiting(dialog, place, asyncio.get_running_loop().create_future())
         self._waiting[number := next(self._numbers)] = waiting
         try:
             self._refresh_lenses()
-            self._connection.show(f'hermesd: Use the code action "Answer" for: {one_line(dialog.title, 60)}')
+            self._connection.show(f'Use the code action "Answer" for: {one_line(dialog.title, 60)}')
             return await waiting.answer
         finally:
             del self._waiting[number]
             self._refresh_lenses()
 
     async def open(self, number: int) -> None:
-        """The first choice is what Enter or Space picks, so it answers nothing. Nor does closing the dialog."""
+        """Shows the dialog. Enter or Space picks the first choice, so that answers nothing. Nor does closing it."""
         if (waiting := self._waiting.get(number)) is None:
-            return self._connection.show("hermesd: That question is no longer open.")
+            return self._connection.show("That question is no longer open.")
         if waiting.on_show:
             return None
         choices, pause, waiting.on_show = waiting.dialog.choices, Pause(), True

@@ -113,9 +113,7 @@ class _Server:
 
     def _lose_track(self, uri: str) -> None:
         self._closed(uri)
-        self._connection.show(
-            f"hermesd: A change to {uri} was unreadable. Save and reopen it.", types.MessageType.Warning
-        )
+        self._connection.show(f"A change to {uri} was unreadable. Save and reopen it.", types.MessageType.Warning)
 
     def _changed(self, params: types.DidChangeTextDocumentParams) -> None:
         self._buffers.changed(params)
@@ -125,7 +123,7 @@ class _Server:
         return self._hunks.lenses(uri) + self._questions.lenses(uri)
 
     def _code_actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
-        """Those that answer come last, so that none takes the place of an entry that the user picks by habit."""
+        """Lists the actions. Answers come last, so that none takes the place of one that the user picks by habit."""
         document = self._buffers.document(path_of(params.text_document.uri))
         found = actions.offered(params, Positions(document.text, self._buffers.encoding)) if document else []
         stop = [types.Command("Stop", _CANCEL)] if self._turns else []
@@ -184,9 +182,9 @@ class _Server:
                 return actions.prompt(name, path, str(path.relative_to(root)), first, last, said, text)
 
             reason = await session.prompt_about_code(turn, write_prompt)
-            self._connection.show(f"hermesd: {'Stopped.' if reason == 'cancelled' else turn.answer or 'Done.'}")
+            self._connection.show("Stopped." if reason == "cancelled" else turn.answer or "Done.")
         except HermesError as error:
-            self._connection.show(f"hermesd: {error}", types.MessageType.Error)
+            self._connection.show(str(error), types.MessageType.Error)
         finally:
             if turn:
                 turn.end_progress()
