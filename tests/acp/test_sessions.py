@@ -202,6 +202,22 @@ def test_a_message_steers_the_turn_after_its_tools(hermesd, model):
     assert steer("Too late") == {"queued": False}
 
 
+def test_a_command_cannot_steer_a_turn_but_a_path_can(hermesd, model):
+    def steer(text):
+        return editor.request("_hermesd/steer", sessionId=editor.session, prompt=[{"type": "text", "text": text}])
+
+    model.script(Reply("First", hold=(hold := threading.Event())), "Second")
+    editor = hermesd.editor()
+    prompt = editor.begin()
+    editor.wait_update("agent_message_chunk")
+    with pytest.raises(Refused, match="cannot run during a turn"):
+        steer("/undo")
+    assert steer("/tmp is full") == {"queued": True}
+    hold.set()
+    editor.finish(prompt)
+    assert ("/tmp is full" in model.requests[-1].text, "/undo" in model.requests[-1].text) == (True, False)
+
+
 def test_a_message_during_the_last_answer_is_still_answered(hermesd, model):
     model.script(Reply("First", hold=(hold := threading.Event())), "Second")
     editor = hermesd.editor()

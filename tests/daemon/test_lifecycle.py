@@ -235,6 +235,6 @@ _VALUES = st.recursive(
     | st.dictionaries(st.sampled_from(["version", "protocol", "editor", "cwd", "env", "later"]), _VALUES)
 )
 def test_any_handshake_gets_an_answer(hermesd, hello):
-    if not hermesd._editors:
+    if not hermesd.editors:
         hermesd.editor()
     assert greet(hermesd, **hello).keys() & {"error", "pid"}

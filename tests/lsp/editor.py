@@ -5,6 +5,8 @@ import re
 
 import pytest_lsp
 from lsprotocol import types
+from pygls.protocol import default_converter
+from pytest_lsp.client import register_lsp_features
 
 from tests.support.editor import WAIT_S
 
@@ -13,12 +15,13 @@ _UNITS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-
 
 class LspEditor:
     def __init__(self):
-        self.client = pytest_lsp.make_test_lsp_client()
         # lsprotocol takes an action that has a command for a bare command.
-        converter = self.client.protocol._converter
+        converter = default_converter()
         converter.register_structure_hook(
             types.Command | types.CodeAction, lambda value, _: converter.structure(value, types.CodeAction)
         )
+        self.client = pytest_lsp.LanguageClient(converter_factory=lambda: converter)
+        register_lsp_features(self.client)
         self.texts, self.versions = {}, {}
         self.edits, self.questions = [], []
         self.choice = "Allow"  # the answer to window/showMessageRequest

@@ -76,7 +76,7 @@ class Installation:
             "LANG": "C.UTF-8",
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
         }
-        self._editors = []
+        self.editors = []
 
     def use(self, model, project):
         """Start a test: the scripted model is `test/main`, with `test/small` as the auxiliary one."""
@@ -97,7 +97,7 @@ class Installation:
     def editor(self, cwd=None, env=None, **options):
         identity = {"HERMESD_EDITOR_ID": f"editor-{time.monotonic_ns()}"}
         editor = Editor([self.program, "--stdio"], self.env | identity | (env or {}), cwd or self.project, **options)
-        self._editors.append(editor)
+        self.editors.append(editor)
         return editor
 
     def run(self, *arguments, cwd=None, env=None, input="", code=0):
@@ -132,8 +132,8 @@ class Installation:
 
     def close_editors(self):
         with contextlib.ExitStack() as stack:
-            while self._editors:
-                stack.callback(self._editors.pop().close)
+            while self.editors:
+                stack.callback(self.editors.pop().close)
 
     def stop(self):
         try:

@@ -112,7 +112,7 @@ class Model:
         self._server.shutdown()
         self._server.server_close()
 
-    def _answer(self, request):
+    def answer(self, request):
         name = dialects.model_name(request)
         with self._changed:
             self._requests[name].append(request)
@@ -145,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
         request.path, request.headers = self.path, {name.lower(): value for name, value in self.headers.items()}
         if not dialects.is_completion(request):
             return self.do_GET()
-        reply = self.server.model._answer(request)
+        reply = self.server.model.answer(request)
         if isinstance(reply, Raw):
             return self._send(reply)
         content_type, events = dialects.encode(request, reply)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -60,8 +61,9 @@ _MISHAP = re.compile(
     r"|No space left|Could not resolve|Temporary failure|Network is unreachable|rate.?limit|Address already in use",
     re.IGNORECASE,
 )
-_VALUE = re.compile(r"""[=:][ \t]*["']?([^\s"',]{6,})""")  # of a setting
-_MAX_VALUES = 500
+# The value of a setting. Matches may overlap, as in a search's `.env:1:KEY=value`.
+_VALUE = re.compile(r"""[=:](?=[ \t]*["']?([^\s"',]{6,}))""")
+_MAX_VALUES = 1500
 _GIVING_UP = re.compile(
     r"\b(?:not|isn't|aren't) (?:installed|available|reachable|working)|\b(?:does not|doesn't|do not|don't) work"
     r"|\bunavailable\b|\bis (?:broken|missing|down)\b|\btimes out\b",
@@ -111,7 +113,7 @@ def gather(log: Iterable[tuple[int, Entry]], *, with_reads: bool = False) -> dic
                 found[position] = Evidence("agent", entry.text)
             case CallEnded() if _touches_secret(entry):
                 texts = entry.text * entry.ok, *(f"{diff.old_text}\n{diff.new_text}" for diff in entry.diffs)
-                values.update(value for text in texts for value in _VALUE.findall(text)[:_MAX_VALUES])
+                values.update(match[1] for text in texts for match in islice(_VALUE.finditer(text), _MAX_VALUES))
                 found[position] = Evidence("tool", f"{entry.view.title} ({'worked' if entry.ok else 'failed'})")
             case CallEnded() if entry.view.kind != "think":
                 mishap = not entry.ok and _MISHAP.search(entry.text)
