@@ -13,7 +13,7 @@ from hermesd.relay.handshake import Unreachable, daemon_environment, greet, is_r
 _WAIT_S = 30
 
 
-def _send(word: str) -> dict[str, object] | None:
+def ask_daemon(word: str) -> dict[str, object] | None:
     """Sends a handshake, waiting for a daemon that is starting or stopping. Returns its state, or None."""
     home, deadline = places.state_directory(), time.monotonic() + _WAIT_S
     while is_running(home):
@@ -35,7 +35,7 @@ def daemon() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Show the daemon's state. Exits with 3 if it is not running."""
-    state = _send("status")
+    state = ask_daemon("status")
     if as_json:
         say_json({"running": bool(state), **(state or {"pid": None, "version": None})})
     else:
@@ -48,7 +48,7 @@ def stop() -> None:
     """Cancel running turns, end their commands, and stop the daemon."""
     import psutil
 
-    state, deadline = _send("stop"), time.monotonic() + _WAIT_S
+    state, deadline = ask_daemon("stop"), time.monotonic() + _WAIT_S
     # An editor may have started the next daemon already, so the lock alone does not tell.
     while state and is_running(places.state_directory()) and psutil.pid_exists(int(str(state["pid"]))):
         if time.monotonic() > deadline:

@@ -13,6 +13,7 @@ import click
 from msgspec import Struct, structs
 
 from hermesd import __version__
+from hermesd.cli.daemon import ask_daemon
 from hermesd.cli.home import home
 from hermesd.cli.output import json_option, say, say_json
 from hermesd.cli.setup import SMALL_WINDOW
@@ -23,7 +24,7 @@ from hermesd.environments.ripgrep import find_ripgrep
 from hermesd.providers import proof
 from hermesd.providers.keys import stored_key
 from hermesd.providers.targets import Target, resolve_models
-from hermesd.relay.handshake import Unreachable, greet
+from hermesd.relay.handshake import Unreachable
 from hermesd.settings import config_path, load_config
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
@@ -96,7 +97,7 @@ def _models(home: Path) -> Iterator[Finding]:
 
 
 def _prove_each_key(home: Path, target: Target) -> tuple[proof.Proof, list[str]]:
-    """One at a time, since a pool hides a bad key. Raises HermesError if none works."""
+    """Tries the keys one at a time, since a pool hides a bad key. Raises HermesError if none works."""
     result, refusals = None, []
     for number, key in enumerate(target.keys, 1):
         try:
@@ -112,7 +113,7 @@ def _prove_each_key(home: Path, target: Target) -> tuple[proof.Proof, list[str]]
 def _daemon(home: Path) -> Iterator[Finding]:
     try:
         admin = Admin()
-        state = greeted[1] if (greeted := greet(str(home), "status")) else {}
+        state = ask_daemon("status") or {}
     except (HermesError, Unreachable) as error:
         yield Finding("daemon", "failed", str(error), "`hermesd daemon run` shows what goes wrong.")
         yield Finding("database", "skipped", "needs daemon")

@@ -61,7 +61,7 @@ def zed(settings: Path | None) -> None:
     values: dict[tuple[str, ...], object] = {(key,): value for key, value in (agent | {"command": _program()}).items()}
     if os.environ.get("HERMESD_HOME"):
         values["env", "HERMESD_HOME"] = state_directory()
-    _change(settings, {("agent_servers", "hermesd", *keys): value for keys, value in values.items()})
+    _update(settings, {("agent_servers", "hermesd", *keys): value for keys, value in values.items()})
     say("In Zed, open the agent panel, press +, and choose hermesd.")
 
 
@@ -79,9 +79,9 @@ def vscode(editor: str | None, vsix: Path | None, settings: Path | None) -> None
         )
     settings = settings or _vscode_settings(Path(command).name)
     values: dict[tuple[str, ...], object] = {("hermesd.path",): _program()}
-    _changed(settings, values)  # Settings that cannot be changed stop us before the slow part.
+    _edited(settings, values)  # Settings that cannot be changed stop us before the slow part.
     _run([command, "--install-extension", str((vsix or _build_vsix()).absolute()), "--force"])
-    _change(settings, values)
+    _update(settings, values)
     say("Reload the editor's window, and open hermesd in the activity bar.")
     _mention_home()
 
@@ -116,11 +116,11 @@ def _run(command: list[str], cwd: Path | None = None) -> None:
         raise HermesError(f"`{' '.join(command)}` failed:\n{(done.stdout + done.stderr).strip()[-3000:]}")
 
 
-def _changed(path: Path, values: dict[tuple[str, ...], object]) -> bytes | None:
-    """The file's new bytes, or None if it already has these values."""
+def _edited(path: Path, values: dict[tuple[str, ...], object]) -> bytes | None:
+    """Makes the file's new bytes. Returns None if it already has these values."""
     found = disk.read(path)
     try:
-        if found and found[0].startswith((b"\xff\xfe", b"\xfe\xff")):
+        if found and json.detect_encoding(found[0]).startswith("utf-16"):
             raise ValueError("It is UTF-16, and the editor expects UTF-8")
         old = text = found[0].decode(errors="surrogateescape") if found else ""
         for keys, value in values.items():
@@ -141,14 +141,14 @@ def _refusal(path: Path, reason: str, values: dict[tuple[str, ...], object]) -> 
     return HermesError(f"{path} was left as it is. {reason}. Mend that and try again, or add this yourself:\n{wanted}")
 
 
-def _change(path: Path, values: dict[tuple[str, ...], object]) -> None:
-    if data := _changed(path, values):
+def _update(path: Path, values: dict[tuple[str, ...], object]) -> None:
+    if data := _edited(path, values):
         disk.write(path.resolve(), data)
     say(f"Updated {path}." if data else f"{path} is already set up.")
 
 
 def _program() -> str:
-    """A full path, since an editor started from the desktop may not have the shell's PATH."""
+    """Finds this program's full path, since an editor started from the desktop may not have the shell's PATH."""
     for path in (Path(sys.argv[0]), Path(sys.executable).with_name("hermesd")):
         if path.name == "hermesd" and path.is_file():
             return os.path.abspath(path)

@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Sequence
 
+from hermesd.workspace import json_spans
+
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*[\s\S]*?\*/|[\ufeff\xa0]")
 _TRAILING_COMMA = re.compile(rf"({_STRING}|[\[{{]\s*,)|,(?=\s*[\]}}])")
-_BETWEEN = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
 
 
 def assign(text: str, keys: Sequence[str], value: object) -> str:
-    """Raises ValueError if the text does not parse, or has something other than an object on the way to the value."""
+    """Returns the text with the value set. Raises ValueError if it does not parse, or a key leads to no object."""
     newline = "\r\n" if "\r\n" in text else "\n"
     if not _blanked(_COMMENT, text).strip():
         lead = newline if text.lstrip("\ufeff") and not text.endswith("\n") else ""
@@ -25,10 +26,12 @@ def assign(text: str, keys: Sequence[str], value: object) -> str:
     for depth, key in enumerate(keys):
         if plain[start] != "{":
             raise ValueError(f"{'.'.join(keys[:depth]) or 'The top level'} is not an object")
-        members, close = _members(plain, start)
+        spans = json_spans.items(plain, slice(start, None))
+        members = {json.loads(plain[name]): at.start for name, at in zip(spans[::2], spans[1::2], strict=True)}
         if key in members:
             start = members[key]
             continue
+        close = plain.index("}", spans[-1].stop if spans else start)
         for outer in reversed(keys[depth + 1 :]):
             value = {outer: value}
         indent = _indent(text, next(iter(members.values()))) if "\n" in text[start:close] and members else None
@@ -45,22 +48,8 @@ def assign(text: str, keys: Sequence[str], value: object) -> str:
 
 
 def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    """Spaces take the place of each match outside strings, so that positions and line numbers hold."""
+    """Replaces each match outside strings with spaces, so that positions and line numbers hold."""
     return pattern.sub(lambda match: match[1] or re.sub(r"[^\r\n]", " ", match[0]), text)
-
-
-def _members(plain: str, start: int) -> tuple[dict[str, int], int]:
-    """Where each of an object's values starts, and where it closes. Of a repeated key, the last counts."""
-    members, at = {}, _skip(plain, start + 1)
-    while plain[at] != "}":
-        key, at = _DECODER.raw_decode(plain, at)
-        members[key] = at = _skip(plain, at)
-        at = _skip(plain, _DECODER.raw_decode(plain, at)[1])
-    return members, at
-
-
-def _skip(plain: str, at: int) -> int:
-    return match.end() if (match := _BETWEEN.match(plain, at)) else at
 
 
 def _indent(text: str, at: int) -> str:

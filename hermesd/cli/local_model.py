@@ -18,7 +18,7 @@ _PACKAGES = ("xllamacpp", "huggingface-hub")
 
 
 def obtain(home: Path, source: str | None, *, agreed: bool) -> str:
-    """Returns the model's name under the embedded provider."""
+    """Gets the file and the packages. Returns the model's name under the embedded provider."""
     default = f"{embedded.DEFAULT_REPOSITORY}/{embedded.DEFAULT_FILE}"
     source = source or default
     path = Path(os.path.expanduser(source))

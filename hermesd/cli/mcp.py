@@ -37,11 +37,13 @@ def list_(as_json: bool) -> None:
         for d in _known()
     ]
     if as_json:
-        return say_json(rows)
+        say_json(rows)
+        return
     for row in rows:
         remarks = filter(None, (row["origin"], not row["enabled"] and "switched off", row["login"]))
         say(f"{row['name']}  {row['target']}  ({', '.join(map(str, remarks))})")
-    return None if rows else say("There are no MCP servers in config.toml or .mcp.json.")
+    if not rows:
+        say("There are no MCP servers in config.toml or .mcp.json.")
 
 
 @mcp.command()

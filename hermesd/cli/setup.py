@@ -126,7 +126,7 @@ def _choose_provider(home: Path, config: Config) -> str:
 
 
 def _take_key(name: str, config: Config, *, ask: bool, stored: bool) -> str:
-    """The key to store. One from the environment is stored too, since desktop editors do not inherit it."""
+    """Gets the key to store. One from the environment is stored too, since desktop editors do not inherit it."""
     provider = provider_named(name, config, os.environ)
     variable = next(filter(os.environ.get, provider.key_env), None)
     required = bool(provider.key_env) and not provider.key_optional
@@ -170,7 +170,7 @@ def _numbered(answer: str, names: Sequence[str]) -> str:
 
 
 def _edited(home: Path, provider: str, settings: dict[str, str], model: str | None = None) -> str:
-    """The user's config with these changes, and with its comments and layout kept."""
+    """Returns the user's config with these changes, and with its comments and layout kept."""
     document = tomlkit.parse(config_text(home))
     if model:
         document.setdefault("model", tomlkit.table())["main"] = f"{provider}/{model}"

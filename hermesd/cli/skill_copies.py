@@ -27,6 +27,7 @@ RECORD = ".hermesd-source.json"
 _NOT_COPIED = {".git", "__pycache__", ".DS_Store", RECORD}
 _SCRIPT_SUFFIXES = {".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".ps1", ".bat"}
 _PIPED_DOWNLOAD = re.compile(r"\b(?:curl|wget|base64)\b[^\n|]{0,300}\|\s*(?:sudo\s+)?(?:(?:ba|z)?sh|python3?)\b")
+_WARNING_SIGNS = {SECRET: "seems to hold a secret", _PIPED_DOWNLOAD: "runs code that it fetches or decodes"}
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://.+|\w[\w.-]*@[\w.-]+:.+")
 _BROWSER_URL = re.compile(r"(\w+://[^/]*/.+?/.+?)(?:/-)?/(?:tree|blob)/([^/]+)/?(.*)")
 _CREDENTIALS = re.compile(r"(https?://)[^/@\s]+@")
@@ -79,7 +80,7 @@ def source_named(text: str, ref: str | None) -> Source:
 
 @contextlib.contextmanager
 def fetched(source: Source) -> Iterator[Path]:
-    """The top of the source, as a folder."""
+    """Gives the top of the source as a folder, cloning it if need be."""
     if os.path.isabs(source.place):
         yield Path(source.place)
         return
@@ -97,7 +98,7 @@ def fetched(source: Source) -> Iterator[Path]:
 
 
 def folders_in(top: Path, source: Source) -> list[Path]:
-    """The skills' folders. A link in a clone could lead to anything on this machine, so none may leave it."""
+    """Finds the skills' folders. A link in a clone could lead to anything on this machine, so none may leave it."""
     faults: list[str] = []
     start = top / source.folder
     found = [Path(file).parent for file in skills.files_in(start, faults)]
@@ -123,7 +124,7 @@ def read_skill(folder: Path) -> tuple[Skill, Files]:
 
 
 def read_files(folder: Path) -> Files:
-    """A link to a file in the folder becomes a copy of that file."""
+    """Reads a skill's files. A link to a file in the folder becomes a copy of that file."""
 
     def fail(error: OSError) -> None:
         raise InvalidInput(f"cannot read {error.filename}: {error.strerror}")
@@ -152,7 +153,7 @@ def is_script(name: str, file: File) -> bool:
 
 
 def scan(files: Files) -> list[str]:
-    """What a person should look at before trusting these files. No finding is no proof of anything."""
+    """Lists what a person should look at before trusting these files. No finding is no proof of anything."""
     findings = []
     for name, file in files.items():
         if (text := file.text) is None:
@@ -160,10 +161,7 @@ def scan(files: Files) -> list[str]:
             continue
         if signs := suspicion(text):
             findings.append(f"{name} has {signs}")
-        for pattern, what in (
-            (SECRET, "seems to hold a secret"),
-            (_PIPED_DOWNLOAD, "runs code that it fetches or decodes"),
-        ):
+        for pattern, what in _WARNING_SIGNS.items():
             if match := pattern.search(text):
                 findings.append(f"{name} {what} (line {text.count(chr(10), 0, match.start()) + 1})")
     return findings
@@ -177,7 +175,7 @@ def record_in(folder: Path) -> Record | None:
 
 
 def merged(base: Files, ours: Files, theirs: Files) -> tuple[Files, list[str]]:
-    """Both sides' changes, and the names of the files where they collide, which get the source's version."""
+    """Merges both sides' changes, and names the files where they collide, which get the source's version."""
     result, conflicts = {}, []
     for name in sorted({*base, *ours, *theirs}):
         old, mine, new = base.get(name), ours.get(name), theirs.get(name)
@@ -201,7 +199,7 @@ def _merged_file(old: File | None, mine: File | None, new: File | None) -> File:
 
 
 def install(folder: Path, files: Files, record: Record) -> Path | None:
-    """No session ever sees half of it. Returns where the folder that it replaces is kept."""
+    """Installs a skill so that no session sees half of it. Returns where the folder that it replaces is kept."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     source = msgspec.structs.replace(record.source, place=_CREDENTIALS.sub(r"\1", record.source.place))
     with tempfile.TemporaryDirectory(prefix=".new-", dir=folder.parent) as scratch:
@@ -214,6 +212,6 @@ def install(folder: Path, files: Files, record: Record) -> Path | None:
 
 
 def archive(folder: Path) -> Path:
-    """Skills are not looked for in hidden folders."""
+    """Moves a skill into a hidden folder, where none is looked for, and returns its new place."""
     (removed := folder.parent / ".removed").mkdir(exist_ok=True)
     return Path(shutil.move(folder, tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=removed)))

@@ -103,7 +103,8 @@ def install(source: str, names: tuple[str, ...], ref: str | None, project: bool,
                 offered.setdefault(skill.name, (skill, Record(place, files)))
             except HermesError as error:
                 if not names or folder.name in names:
-                    failed = _complain(f"Cannot install {place}: {str(error).rstrip('.')}.")
+                    say_error(f"Cannot install {place}: {str(error).rstrip('.')}.")
+                    failed = True
     if missing := [name for name in names if name not in offered]:
         raise NotFound(f"{origin} has no usable skill {missing[0]!r}. It has: {', '.join(offered) or 'none'}.")
     for name in dict.fromkeys(names or offered):
@@ -116,7 +117,8 @@ def install(source: str, names: tuple[str, ...], ref: str | None, project: bool,
                 say(f"Installed {name} in {folder}.")
                 _warn_if_hidden(name, folder)
         except HermesError as error:
-            failed = _complain(str(error))
+            say_error(str(error))
+            failed = True
     sys.exit(int(failed))
 
 
@@ -133,7 +135,8 @@ def update(names: tuple[str, ...], yes: bool, force: bool) -> None:
         try:
             _update(skill, yes=yes, force=force)
         except HermesError as error:
-            failed = _complain(f"{skill.name} was not updated: {str(error).rstrip('.')}.")
+            say_error(f"{skill.name} was not updated: {str(error).rstrip('.')}.")
+            failed = True
     if not chosen:
         say("No skill was installed from a folder or a git URL.", err=True)
     sys.exit(int(failed))
@@ -241,13 +244,10 @@ def _preview(skill: Skill, record: Record) -> None:
     if rest := lines[_PREVIEW_LINES:]:
         say(f"  │ … and {count(len(rest), 'more line')}", err=True, dim=True)
     scripts = [name for name, file in record.files.items() if copies.is_script(name, file)]
-    _say_names("Scripts, which the agent may ask to run", scripts)
-    _say_names("Other files", [name for name in record.files if name not in (*scripts, skill.path.name)])
-
-
-def _say_names(title: str, names: list[str]) -> None:
-    if names:
-        say(f"{title}: {listed(names, _LISTED_FILES)}", err=True)
+    others = [name for name in record.files if name not in (*scripts, skill.path.name)]
+    for title, names in (("Scripts, which the agent may ask to run", scripts), ("Other files", others)):
+        if names:
+            say(f"{title}: {listed(names, _LISTED_FILES)}", err=True)
 
 
 def _show_changes(old: Files, new: Files) -> None:
@@ -271,8 +271,3 @@ def _agreed(question: str, warnings: list[str], *, yes: bool, force: bool) -> bo
     if not yes and not sys.stdin.isatty():
         raise InvalidInput("There is no terminal to ask on. Add --yes to go ahead.")
     return yes or click.confirm(question, err=True)
-
-
-def _complain(text: str) -> bool:
-    say_error(text)
-    return True

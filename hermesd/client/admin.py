@@ -7,16 +7,7 @@ from msgspec import Struct, convert, field, json
 from hermesd.client import Client
 from hermesd.client.connection import Json
 from hermesd.core.entries import Entry
-
-
-class SearchResult(Struct, frozen=True, rename="camel"):
-    session_id: str
-    index: int
-    text: str
-    role: str
-    at: str  # ISO 8601
-    title: str
-    cwd: str
+from hermesd.core.extensions import Hit
 
 
 class ListedGrant(Struct, frozen=True):
@@ -42,9 +33,9 @@ class Admin(Struct, frozen=True):
 
     client: Client = field(default_factory=Client)
 
-    def search(self, query: str, cwd: str, limit: int, scope: Literal["project", "all"]) -> list[SearchResult]:
+    def search(self, query: str, cwd: str, limit: int, scope: Literal["project", "all"]) -> list[Hit]:
         reply = self.client.call("_hermesd/search", query=query, cwd=cwd, limit=limit, scope=scope)
-        return convert(reply["hits"], list[SearchResult])
+        return convert(reply["hits"], list[Hit])
 
     def learned_changes(self, cwd: str) -> list[Json]:
         return list(self.client.call("_hermesd/learned", cwd=cwd, limit=1000)["changes"])

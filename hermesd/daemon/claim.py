@@ -11,7 +11,7 @@ from hermesd.relay import places
 
 
 def take_lock(home: str) -> int | None:
-    """Held until the process ends, however it ends."""
+    """Takes the lock, which is held until the process ends. Returns None if another daemon has it."""
     os.makedirs(home, mode=0o700, exist_ok=True)
     lock = os.open(places.lock_path(home), os.O_RDWR | os.O_CREAT, 0o600)
     for _ in range(20):  # A relay holds it for a moment, to see whether a daemon does.
@@ -24,7 +24,7 @@ def take_lock(home: str) -> int | None:
 
 
 def still_holds(home: str, lock: int) -> bool:
-    """False if the state directory has been deleted or replaced."""
+    """Says whether the lock is still in place. It is not if the state directory was deleted or replaced."""
     try:
         return os.path.samestat(os.fstat(lock), os.stat(places.lock_path(home)))
     except OSError:

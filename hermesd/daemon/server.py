@@ -25,7 +25,6 @@ from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Peer
 from hermesd.core.tasks import Tasks
 from hermesd.daemon import claim, logs
-from hermesd.daemon.trimming import Trimmer
 from hermesd.environments.orphans import MARKER, kill_marked
 from hermesd.relay import places
 from hermesd.relay.handshake import MAX_MESSAGE_BYTES
@@ -37,6 +36,7 @@ logger = logging.getLogger(__name__)
 _HANDSHAKE_TIMEOUT_S = 10
 _HOUSEKEEPING_S = 2
 _STOP_TIMEOUT_S = 15
+_TRIM_AFTER_CPU_S = 0.5
 _FRONTENDS = {"acp": "hermesd.frontends.acp.server", "lsp": "hermesd.frontends.lsp.server"}
 
 
@@ -64,7 +64,7 @@ class _Daemon:
         self._lock = lock
         self._log = log
         self._runtime: Runtime | None = None
-        self._trimmer = Trimmer()
+        self._trimmed_at_cpu_s, self._idle_sessions = time.process_time(), 0
         self._refusal = ""
         self._connections = Tasks()
         self._clients = 0
@@ -99,7 +99,7 @@ class _Daemon:
         return 1 if self._refusal else 0
 
     async def _open(self) -> Runtime:
-        """The lock file holds the marker of a daemon's children until that daemon has ended them itself."""
+        """Starts the runtime, after ending any children of a crashed daemon, whose marker the lock file holds."""
         if re.fullmatch(r"[0-9a-f]{16}-", earlier := os.pread(self._lock, 64, 0).decode(errors="replace")):
             await to_thread.run_sync(kill_marked, earlier)
         marker = f"{secrets.token_hex(8)}-"
@@ -127,11 +127,18 @@ class _Daemon:
             config = Config()  # The next session names the mistake.
         await runtime.tick(config)
         if not runtime.running_turns:
-            await self._trimmer.tick(runtime.live_sessions)
+            await self._trim_memory(runtime.live_sessions)
         if self._is_busy() or runtime.has_work:
             self._busy_at = time.monotonic()
         elif time.monotonic() - self._busy_at > config.daemon.idle_exit_s:
             self._stopping.set()
+
+    async def _trim_memory(self, sessions: int) -> None:
+        """Gives freed memory back, if sessions have closed or there was a burst of work."""
+        fewer, self._idle_sessions = sessions < self._idle_sessions, sessions
+        if fewer or time.process_time() - self._trimmed_at_cpu_s > _TRIM_AFTER_CPU_S:
+            await to_thread.run_sync(_malloc_trim)
+            self._trimmed_at_cpu_s = time.process_time()
 
     def _is_busy(self) -> bool:
         return bool(self._clients or (self._runtime and self._runtime.running_turns))
@@ -166,17 +173,13 @@ class _Daemon:
             return {"error": "The first line must be hermesd's handshake. Connect through `hermesd --stdio`."}
         if self._runtime is None:
             return {"error": self._refusal}
-        known = hello.protocol in (*_FRONTENDS, "status", "stop")
-        if (
-            hello.protocol not in ("status", "stop")
-            and _release(hello.version) > _release(__version__)
-            and not self._is_busy()
-        ):
+        is_control = hello.protocol in ("status", "stop")
+        if not is_control and _release(hello.version) > _release(__version__) and not self._is_busy():
             logger.info("Making way for version %.40s", hello.version)
             self._stopping.set()
         if self._stopping.is_set():
             return {"retry": True}
-        if not known:
+        if not (is_control or hello.protocol in _FRONTENDS):
             return {
                 "error": f"The running daemon, version {__version__}, does not speak {hello.protocol[:40]!r}. "
                 "If hermesd was upgraded, close its other editors or run `hermesd daemon stop`."
@@ -206,3 +209,11 @@ async def _read_hello(reader: asyncio.StreamReader) -> _Hello | None:
 
 def _release(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d{1,9}", version)[:3])
+
+
+def _malloc_trim() -> None:
+    """Asks glibc to return freed memory, which it otherwise keeps. Other C libraries have no such call."""
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)

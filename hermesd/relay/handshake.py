@@ -29,7 +29,7 @@ class Unreachable(Exception):
 
 
 def daemon_environment(home: str) -> dict[str, str]:
-    """What the daemon may inherit: it serves many editors, so it must hold no one editor's keys or settings."""
+    """Picks what the daemon inherits. It serves many editors, so it must hold no one editor's keys or settings."""
     kept = {k: v for k, v in os.environ.items() if k.upper() in _INHERITED or k.startswith(("LC_", "XDG_"))}
     return {**kept, "HERMESD_HOME": home, "PYTHONUTF8": "1"}
 

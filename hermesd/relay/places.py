@@ -29,7 +29,7 @@ def log_path(home: str) -> str:
 
 
 def socket_path(home: str) -> str:
-    """The same path for every editor, so it depends on no variable such as TMPDIR."""
+    """Gives the socket's path. It is the same for every editor, so it depends on no variable such as TMPDIR."""
     path = os.path.join(home, "run", "daemon.sock")
     if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
         return path

@@ -31,8 +31,7 @@ def import_sessions(job: ImportJob) -> None:
         return
     skipped: Counter[str] = Counter()
     no_folder, wanted = set(), list[str]()
-
-    def lines(database: sqlite3.Connection) -> Iterator[bytes]:
+    with _copy_of(path) as database, tempfile.NamedTemporaryFile() as file:
         for session in map(dict, database.execute("SELECT * FROM sessions ORDER BY started_at").fetchall()):
             name, settings = "_".join(str(session["id"]).split()), table(_json(session.get("model_config")))
             if job.is_recorded("session", name):
@@ -47,10 +46,7 @@ def import_sessions(job: ImportJob) -> None:
                     no_folder.add(name)
                 wanted.append(name)
                 exported = {"id": name, "cwd": cwd, "title": session.get("title"), "messages": [], "log": log}
-                yield msgspec.json.encode(exported) + b"\n"
-
-    with _copy_of(path) as database, tempfile.NamedTemporaryFile() as file:
-        file.writelines(lines(database))
+                file.write(msgspec.json.encode(exported) + b"\n")
         file.flush()
         imported = Admin().import_sessions(file.name, str(path))[0] if wanted and not job.dry_run else wanted
     for name in wanted:
@@ -66,7 +62,7 @@ def import_sessions(job: ImportJob) -> None:
 
 @contextlib.contextmanager
 def _copy_of(path: Path) -> Iterator[sqlite3.Connection]:
-    """Even a reader of a database in WAL mode writes beside it, so only a copy is opened."""
+    """Opens a copy of the database, since even a reader of one in WAL mode writes beside it."""
     files = [path, *(path.with_name(path.name + suffix) for suffix in ("-wal", "-journal"))]
     with tempfile.TemporaryDirectory(prefix="hermesd-import-") as scratch:
         for attempt in range(_COPY_TRIES):
@@ -118,7 +114,7 @@ def _log(database: sqlite3.Connection, session: Row) -> list[Row]:
 
 
 def _without_compactions(rows: list[Row]) -> list[Row]:
-    """Compacting appends a summary, between copies of the first and last messages. The originals are all there."""
+    """Drops what compacting appended: a summary, between copies of the first and last messages."""
     keys = [
         (row["role"], row.get("tool_call_id") or tuple(call.id for call in _calls(row)) or _text(row)) for row in rows
     ]

@@ -50,7 +50,7 @@ class ImportJob:
 
 
 def read_text(path: Path) -> str:
-    """Empty if there is no such file."""
+    """Reads a text file, with LF endings. A missing one is empty."""
     text = Content.decode(found[0]).text if (found := disk.read(path)) else ""
     if text is None:
         raise InvalidInput(f"{path} is not text. Save it as UTF-8.")
@@ -62,7 +62,7 @@ def table(value: object) -> dict[str, Any]:
 
 
 def items(value: object) -> list[Any]:
-    """People write one item where a list is meant."""
+    """Reads a value as a list. People write one item where a list is meant."""
     return value if isinstance(value, list) else [value] if value else []
 
 

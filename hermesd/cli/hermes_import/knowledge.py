@@ -21,7 +21,7 @@ _STOCK_SOUL = "2765a846e1bb371d78d3b93b403dfb0f8d1ba1a9895edb5f608367abfe81194d"
 
 
 def import_memories(job: ImportJob) -> None:
-    """Hermes Agent's memory knows no projects, so all of it is global here."""
+    """Imports every entry as global, since Hermes Agent's memory knows no projects."""
     for target in (places.memory_path(job.home, None), places.user_path(job.home)):
         path, added, known = job.source / "memories" / target.name, 0, 0
         present = notes.read(target)
@@ -106,7 +106,7 @@ def import_skills(job: ImportJob) -> None:
 
 
 def _digest(folder: Path) -> str:
-    """As in Hermes Agent's manifest of the skills that it came with: each file's path and bytes, in order."""
+    """Hashes a skill as Hermes Agent's manifest of its bundled skills does: each file's path and bytes, in order."""
     digest = hashlib.md5(usedforsecurity=False)
     for path in sorted(folder.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts and os.access(path, os.R_OK):

@@ -71,8 +71,8 @@ class _ConfigEditor:
         self.private = False  # whether what was added may hold a secret
         self._added: list[tuple[str, str, str]] = []
 
-    def is_open(self, section: str, name: str, value: object = None) -> bool:
-        """Whether the setting may be added. If not, says why."""
+    def may_add(self, section: str, name: str, value: object = None) -> bool:
+        """Says whether the setting may be added. If not, says why."""
         present = table(tomllib.loads(self.text).get(section)).get(name)
         if present is None and not self.job.is_recorded(section, name):
             return True
@@ -133,12 +133,12 @@ class _Models:
             ("fallback", fallback),
         ):
             entries = [entry for entry in map(table, entries) if _model_name(entry)]
-            if entries and self._editor.is_open("model", name):
+            if entries and self._editor.may_add("model", name):
                 models = list(dict.fromkeys(filter(None, (self._try(f"model.{name}", entry) for entry in entries))))
                 if models:
                     self._add(name, models if name == "fallback" else models[0])
         effort = _text(table(settings.get("agent")).get("reasoning_effort")).lower()
-        if (effort := _EFFORTS.get(effort, effort)) in EFFORTS and self._editor.is_open("model", "effort", effort):
+        if (effort := _EFFORTS.get(effort, effort)) in EFFORTS and self._editor.may_add("model", "effort", effort):
             self._add("effort", effort)
         for name, entry in self._named.items():
             if _address(entry):
@@ -162,7 +162,7 @@ class _Models:
         return f"{provider}/{model.replace('.', '-') if provider == 'anthropic' else model}"
 
     def _provider(self, entry: Table) -> str:
-        """Our name for it, once it is in the config and has its key."""
+        """Adds a model's provider and its key if need be, and returns our name for that provider."""
         editor = self._editor
         name = _slug(_text(entry.get("provider")).removeprefix("custom:")) or "auto"
         entry = self._named.get(name, {}) | {key: value for key, value in entry.items() if value}
@@ -194,7 +194,7 @@ class _Models:
         return name
 
     def _own_provider(self, name: str, url: str, entry: Table, key: str, variable: str) -> str:
-        """Never under a name that is in use, or a key of the user's would go to this server."""
+        """Adds a provider that is no preset. Under a name that is in use, it would get a key of the user's."""
         editor = self._editor
         for known, provider in editor.config.providers.items():
             if (provider.base_url or "").rstrip("/") == url:
@@ -206,10 +206,8 @@ class _Models:
         if name in editor.config.providers or self._job.is_recorded("providers", name):
             raise InvalidInput(f"its provider was imported before, or you have your own [providers.{name}]")
         mode = _text(entry.get("api_mode") or entry.get("transport"))
-        settings: Table = {
-            "api": _APIS.get(mode, "anthropic" if url.endswith("/anthropic") else "chat"),
-            "base_url": url,
-        }
+        api = _APIS.get(mode, "anthropic" if url.endswith("/anthropic") else "chat")
+        settings: Table = {"api": api, "base_url": url}
         if variable and not key:
             settings["api_key_env"] = [variable]
         if (window := re.sub("[,_]", "", _text(entry.get("context_length")))).isdecimal() and int(window):
@@ -249,7 +247,7 @@ def _import_server(editor: _ConfigEditor, name: str, server: Table) -> None:
     filtered = any(table(server.get("tools")).get(kind) for kind in ("include", "exclude"))
     if filtered or _is_off(server.get("enabled")):
         settings["enabled"] = False
-    if not editor.is_open("mcp_servers", name, settings):
+    if not editor.may_add("mcp_servers", name, settings):
         return
     editor.add("mcp_servers", name, settings)
     editor.private = editor.private or bool(values)
