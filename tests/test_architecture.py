@@ -201,5 +201,10 @@ def public_members(definition):
 
 def test_no_class_has_over_25_public_members():
     nodes = (node for path in (ROOT / "hermesd").rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes())))
-    sizes = [(node.name, len(public_members(node))) for node in nodes if isinstance(node, ast.ClassDef)]
-    assert [(name, size) for name, size in sizes if size > 25] == []
+    classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
+
+    def with_inherited(definition):
+        bases = [base for base in classes if base.name in map(ast.unparse, definition.bases) and base is not definition]
+        return public_members(definition).union(*map(with_inherited, bases))
+
+    assert [definition.name for definition in classes if len(with_inherited(definition)) > 25] == []

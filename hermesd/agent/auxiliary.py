@@ -6,7 +6,7 @@ import anyio
 from anyio import to_thread
 from msgspec import Struct, structs
 
-from hermesd.agent.context import Note
+from hermesd.agent.context import NoteMessage
 from hermesd.core.config import Traits
 from hermesd.core.entries import (
     Answered,
@@ -128,7 +128,7 @@ def transcript(messages: Sequence[Message], room: int) -> str:
         if isinstance(message, Prompted):
             attached = [f"[attached: {part.uri}]" for part in message.parts if isinstance(part, Resource)]
             said = "\n".join([message.text, *attached])
-            items.append(("Note", said, 1) if isinstance(message, Note) else ("User", said, 3))
+            items.append(("Note", said, 1) if isinstance(message, NoteMessage) else ("User", said, 3))
         elif isinstance(message, Answered):
             items.append(("Agent", "\n".join([message.text, *(f"{c.name}({c.arguments})" for c in message.calls)]), 1))
         else:

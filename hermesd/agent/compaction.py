@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct, structs
 
-from hermesd.agent.context import Meter, Note, Placed, note, placed, summary_of
+from hermesd.agent.context import Meter, NoteMessage, Placed, note, placed, summary_of
 from hermesd.agent.history import History
 from hermesd.core.entries import Answered, CallEnded, Compacted, Message, Prompted, Text
 from hermesd.core.text import clip, one_line
@@ -121,7 +121,7 @@ async def _summary(job: Job, middle: Sequence[Message], room: float) -> Compacte
 def _outline(earlier: Compacted, middle: Sequence[Message], limit_chars: int) -> Compacted:
     """A summary that needs no model. What the user said gets the most room, since it cannot be looked up again."""
     said, remarks, done = (list(earlier.outline.get(heading, ())) for heading in (_SAID, _REMARK, _DONE))
-    said += [f"- {one_line(m.text, 400)}" for m in middle if isinstance(m, Prompted) and not isinstance(m, Note)]
+    said += [f"- {one_line(m.text, 400)}" for m in middle if isinstance(m, Prompted) and not isinstance(m, NoteMessage)]
     remarks += [one_line(m.text, 600) for m in middle if isinstance(m, Answered) and m.text.strip()]
     done += [f"- {m.view.title}{'' if m.ok else ' (failed)'}" for m in middle if isinstance(m, CallEnded)]
     result = Compacted(clip(earlier.summary, limit_chars // 2))

@@ -25,12 +25,12 @@ UNKNOWN_OUTCOME = (
 Placed = tuple[int, Message]  # with its position in the log
 
 
-class Note(Prompted, frozen=True):
+class NoteMessage(Prompted, frozen=True):
     """A message from hermesd. Providers have no role for it, so it is sent as the user's."""
 
 
-def note(text: str) -> Note:
-    return Note((Text(f'<note from="hermesd">\n{text}\n</note>'),))
+def note(text: str) -> NoteMessage:
+    return NoteMessage((Text(f'<note from="hermesd">\n{text}\n</note>'),))
 
 
 def summary_of(compaction: Compacted) -> str:

@@ -168,7 +168,7 @@ class CallEnded(Record, frozen=True, tag="call_ended"):
 
 
 class Noted(Record, frozen=True, tag="noted"):
-    """A message from the harness that only the model sees."""
+    """A message from hermesd that only the model sees."""
 
     text: str
     folder: str | None = None  # set for a folder's instructions
@@ -181,7 +181,7 @@ class Noted(Record, frozen=True, tag="noted"):
 
 
 class Noticed(Record, frozen=True, tag="noticed"):
-    """A message from the harness that only the user sees."""
+    """A message from hermesd that only the user sees."""
 
     text: str
     quiet: bool = False  # information, not a warning

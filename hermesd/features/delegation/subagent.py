@@ -56,7 +56,7 @@ class _Slots(asyncio.Semaphore):
 class _Subagent(Session):
     """A session that is not stored. It shares its parent's id, under which the files that it edits are kept."""
 
-    def __init__(self, parent: Turn, label: str, subtask: Subtask, worktree: str | None) -> None:
+    def __init__(self, parent: Turn, forwarder: "_Forwarder", subtask: Subtask, worktree: str | None) -> None:
         above, limits, history = parent.session, parent.config.delegation, History()
         self.depth: int = above.depth + 1 if isinstance(above, _Subagent) else 1
         may_delegate = subtask.role == "orchestrator" and self.depth < limits.max_depth
@@ -65,24 +65,22 @@ class _Subagent(Session):
         settings = Configured(above.mode, limits.model or now.model, now.effort, now.tools)
         spec = Spec(info.cwd, info.directories, "agent", now.spec.grants, withheld, settings, worktree or now.worktree)
         history.append(spec)
-        super().__init__(above.services, structs.replace(info, title=label), history, above.config, above)
-        self.relay = _Relay(parent, label)
-        self.subscribers.join(self.relay)
-        self._above, self._apart = above, worktree is not None
+        super().__init__(above.services, structs.replace(info, title=forwarder.label), history, above.config, above)
+        self.subscribers.join(forwarder)
+        self._above, self._forwarder, self._apart = above, forwarder, worktree is not None
 
     async def commit(self, entry: Entry, also: Sequence[Statement] = (), *, skip: Frontend | None = None) -> None:
         with anyio.CancelScope(shield=True):
             async with self._committing:
                 await self._pass_on(entry, also)
                 self.history.append(entry)
-                self.subscribers.publish(entry, self.relay)
+                self.subscribers.publish(entry, self._forwarder)
 
     async def _pass_on(self, entry: Entry, also: Sequence[Statement]) -> None:
         """Logs, in the parent's session, what has to last."""
         if isinstance(entry, CallEnded):
-            await self._above.commit(
-                structs.replace(self.relay.as_parents(entry), seen={}, images=(), skill=None), also
-            )
+            shown = structs.replace(self._forwarder.as_parents(entry), seen={}, images=(), skill=None)
+            await self._above.commit(shown, also)
         elif isinstance(entry, Answered) and entry.usage:
             await self._above.commit(Spent(entry.usage), also)
         elif isinstance(entry, Noticed | Spent | Decided) or (isinstance(entry, Edited) and not self._apart):
@@ -91,12 +89,12 @@ class _Subagent(Session):
             await self.services.database.write(*also)
 
 
-class _Relay:
+class _Forwarder:
     """Shows a subagent's calls and requests as its parent's."""
 
     def __init__(self, parent: Turn, label: str) -> None:
         self.peer, self.buffers = parent.peer, parent.frontend.buffers
-        self._parent, self._label = parent, label
+        self._parent, self.label = parent, label
         self._prefix = f"sub-{secrets.token_hex(4)}-"
 
     def publish(self, event: Event) -> None:
@@ -115,7 +113,7 @@ class _Relay:
         return structs.replace(event, call_id=self._prefix + event.call_id, view=self._titled(event.view))
 
     def _titled(self, view: CallView) -> CallView:
-        return structs.replace(view, title=f"{self._label}: {view.title}")
+        return structs.replace(view, title=f"{self.label}: {view.title}")
 
 
 async def delegate(call: Call, subtask: Subtask, number: int, *, isolated: bool) -> Outcome:
@@ -147,10 +145,10 @@ async def _apart(turn: Turn, label: str, subtask: Subtask) -> Outcome:
 
 
 async def _work(turn: Turn, label: str, subtask: Subtask, worktree: str | None = None) -> Outcome:
-    child = _Subagent(turn, label, subtask, worktree)
+    child = _Subagent(turn, forwarder := _Forwarder(turn, label), subtask, worktree)
     parts = [Text("\n\n".join(filter(None, (_BRIEF, f"Task: {subtask.goal}", subtask.context))))]
     try:
-        reason = await loop.converse(Turn(child, child.relay, turn), parts, turn.config.delegation.max_steps)
+        reason = await loop.converse(Turn(child, forwarder, turn), parts, turn.config.delegation.max_steps)
     finally:
         with anyio.CancelScope(shield=True):
             await child.close()

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _EDITOR_TIMEOUT_S = 30
 
 
-class Client(Struct):
+class ConnectedClient(Struct):
     """What a connection's attachments share."""
 
     peer: Peer
@@ -47,7 +47,7 @@ class Client(Struct):
 
 
 class Attachment:
-    def __init__(self, client: Client, session: SessionHandle) -> None:
+    def __init__(self, client: ConnectedClient, session: SessionHandle) -> None:
         self.session = session
         self.peer = client.peer
         files = client.abilities.read_files or client.abilities.write_files
@@ -174,7 +174,7 @@ def _select(name: str, category: str, current: str | None, options: list[Json]) 
 
 
 class _Buffers:
-    def __init__(self, client: Client, session: str) -> None:
+    def __init__(self, client: ConnectedClient, session: str) -> None:
         self.agreed = client.agreed
         self._client = client
         self._session = session

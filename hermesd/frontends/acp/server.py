@@ -19,7 +19,7 @@ from hermesd.core.config.mcp import McpServerConfig
 from hermesd.core.entries import Part, Spec
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer
-from hermesd.frontends.acp.attachment import Attachment, Client
+from hermesd.frontends.acp.attachment import Attachment, ConnectedClient
 from hermesd.frontends.acp.content import parts_of
 from hermesd.frontends.acp.updates import Abilities
 from hermesd.frontends.acp.wire import Json, Wire
@@ -35,13 +35,13 @@ _DEFAULTS: Json = {"mcpServers": []}
 
 
 async def serve(runtime: Runtime, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    await _Server(runtime, peer, Wire(reader, writer)).run()
+    await _AcpServer(runtime, peer, Wire(reader, writer)).run()
 
 
-class _Server:
+class _AcpServer:
     def __init__(self, runtime: Runtime, peer: Peer, wire: Wire) -> None:
         self._runtime = runtime
-        self._client = Client(peer, wire, Connection(self._handle, wire, listening=False))
+        self._client = ConnectedClient(peer, wire, Connection(self._handle, wire, listening=False))
         self._attached: dict[str, Attachment] = {}
         self._opening = asyncio.Lock()
         self._reading = asyncio.Lock()  # Held while a message's images are checked, so that nothing overtakes it.

@@ -32,17 +32,17 @@ _CANCEL = "hermesd.cancel"
 _Line = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
-class _Decision(msgspec.Struct, array_like=True):
+class _HunkAnswer(msgspec.Struct, array_like=True):
     review: int
     hunk: str | None = None
     reason: str = ""
 
 
 async def serve(runtime: Runtime, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    await _Server(runtime, peer, LspConnection(reader, writer)).run()
+    await _LspServer(runtime, peer, LspConnection(reader, writer)).run()
 
 
-class _Server:
+class _LspServer:
     def __init__(self, runtime: Runtime, peer: Peer, connection: LspConnection) -> None:
         self._runtime = runtime
         self._peer = peer
@@ -138,7 +138,7 @@ class _Server:
                 request = msgspec.convert(params.arguments, tuple[actions.TaskName, str, _Line, _Line, str])
                 self._tasks.start(self._work(*request))
             elif params.command in (ACCEPT, REJECT):
-                decision = msgspec.convert(params.arguments, _Decision)
+                decision = msgspec.convert(params.arguments, _HunkAnswer)
                 self._hunks.decide(params.command == ACCEPT, decision.review, decision.hunk, decision.reason)
             elif params.command == ANSWER:
                 self._tasks.start(self._questions.open(*msgspec.convert(params.arguments, tuple[int])))
