@@ -4,6 +4,7 @@ from pathlib import Path
 
 import anyio
 from anyio import to_thread
+from msgspec import Struct
 
 from hermesd.agent import calls
 from hermesd.agent.tool import Call, Tool, shown
@@ -12,11 +13,16 @@ from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
 from hermesd.policy.gate import Edits, Effect
 from hermesd.workspace import merging, worktrees
-from hermesd.workspace.files import View
 from hermesd.workspace.proposal import Change, Proposal, rebase
 from hermesd.workspace.worktrees import Worktree
 
 _RESULT_CHARS = 8000
+
+
+class _Work(Struct, frozen=True):
+    new: list[Change]  # since the last merge
+    unmerged: list[Change]  # the edits that would bring those to the origin
+    stuck: list[str]  # names the changes that no edit can carry
 
 
 class _Merge(Tool, frozen=True):
@@ -30,16 +36,15 @@ class _Merge(Tool, frozen=True):
         return Edits(())
 
     async def run(self, call: Call) -> Proposal:
-        return Proposal((await _unmerged(call.turn, self.worktree))[0])
+        return Proposal((await _compare(call.turn, self.worktree)).unmerged)
 
 
 async def bring_back(turn: Turn, worktree: Worktree) -> str:
     """Offers the worktree's work as one proposal, and says what happened."""
     result = ""
-    if (await _unmerged(turn, worktree))[0]:
-        offered, _ = await _new_work(turn, worktree)
+    if (work := await _compare(turn, worktree)).unmerged:
         result = f"{(await calls.run_own(turn, _Merge(worktree), _RESULT_CHARS)).text}\n"
-        landed = [(change, (await turn.files.open(change.path)).content) for change, _ in offered]
+        landed = [(change, (await turn.files.open(change.path)).content) for change in work.new]
         await to_thread.run_sync(worktrees.note_merged, worktree, landed)
         worktree = await to_thread.run_sync(worktrees.find, turn.home, worktree.name)
     left = await put_away(turn, worktree)
@@ -50,8 +55,8 @@ async def put_away(turn: Turn, worktree: Worktree) -> str | None:
     """Removes it, unless it has work that the origin lacks. Returns why it stays."""
     with anyio.CancelScope(shield=True):
         try:
-            changes, stuck = await _unmerged(turn, worktree)
-            if not (names := [*(shown(turn.cwd, change.path) for change in changes), *stuck]):
+            work = await _compare(turn, worktree)
+            if not (names := [*(shown(turn.cwd, change.path) for change in work.unmerged), *work.stuck]):
                 await to_thread.run_sync(worktrees.remove, worktree, turn.env)
                 return None
             why = f"with unmerged work: {', '.join(names[:20])}{' and more' if names[20:] else ''}."
@@ -60,32 +65,22 @@ async def put_away(turn: Turn, worktree: Worktree) -> str | None:
     return f"The worktree stays in {worktree.folder}, {why} `/worktree merge {worktree.name}` offers it again."
 
 
-async def _new_work(turn: Turn, worktree: Worktree) -> tuple[list[tuple[Change, View]], list[str]]:
-    """Lists the changes since the last merge, each with the origin's file, and names those that no edit can carry."""
+async def _compare(turn: Turn, worktree: Worktree) -> _Work:
+    """Compares the worktree with its origin, as the user sees that."""
     done, stuck = await to_thread.run_sync(worktrees.changes, worktree, turn.env)
-    found = []
+    new, unmerged = [], []
     for change in done:
         try:
             view = await turn.files.open(change.path)
-        except HermesError as error:
-            stuck.append(f"{shown(turn.cwd, change.path)} ({error})")
-        else:
-            found.append((await to_thread.run_sync(worktrees.since_last_merge, worktree, change, view.content), view))
-    return [(change, view) for change, view in found if change.base != change.result], stuck
-
-
-async def _unmerged(turn: Turn, worktree: Worktree) -> tuple[list[Change], list[str]]:
-    """Lists the changes that the origin, as the user sees it, still lacks, and names those that cannot be made."""
-    found, stuck = await _new_work(turn, worktree)
-    changes = []
-    for change, view in found:
-        try:
-            result = await to_thread.run_sync(rebase, change.base, change.result, view.content)
-            if result != view.content:
+            change = await to_thread.run_sync(worktrees.since_last_merge, worktree, change, view.content)
+            if change.base == change.result:
+                continue
+            new.append(change)
+            if (result := await to_thread.run_sync(rebase, change.base, change.result, view.content)) != view.content:
                 await turn.files.check_editable(view)
-                changes.append(Change(view.path, view.real, view.content, result, change.mode))
+                unmerged.append(Change(view.path, view.real, view.content, result, change.mode))
         except merging.Conflict:
             stuck.append(f"{shown(turn.cwd, change.path)} (changed in the same place on both sides)")
         except HermesError as error:
             stuck.append(f"{shown(turn.cwd, change.path)} ({error})")
-    return changes, stuck
+    return _Work(new, unmerged, stuck)

@@ -21,7 +21,7 @@ from hermesd.core.entries import Noted, Part
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.events import CommandsChanged
 from hermesd.core.frontend import Peer
-from hermesd.core.tasks import Task, Tasks
+from hermesd.core.tasks import Tasks
 from hermesd.core.text import count, one_line
 from hermesd.features.mcp import prompts, tools, trust
 from hermesd.features.mcp.pool import ServerPool
@@ -47,12 +47,12 @@ class SessionServers:
         self.listings: tuple[Listing, ...] = ()  # the tools known just now
         self._session = session
         self._pool = session.services.state(ServerPool, session.services)
-        self._tasks = Tasks()
+        self._attaching = Tasks()
+        self._in_order = anyio.Lock()  # for those tasks
         self._cwd: Path | None = None
         self._offered: dict[str, Mapping[str, McpServerConfig]] = {}  # by editor
         self._prompter: str | None = None  # the editor whose servers and environment are in use
         self._turn: Callable[[], Turn | None] = lambda: None
-        self._attaching: Task[None] | None = None
         self._definitions: list[Definition] = []
         self._servers: dict[str, Server] = {}
         self._unused: dict[str, str] = {}  # why each of the others has no server
@@ -67,17 +67,14 @@ class SessionServers:
         """Takes the servers that a client offers as it opens the session, and starts them. Never waits."""
         self._cwd, self._offered[peer.editor] = cwd, offered
         # An editor that only follows must not swap the servers under the one that prompts.
-        if self._prompter == peer.editor or (self._prompter is None and (offered or not self._servers)):
-            earlier = self._attaching
+        leads = self._prompter == peer.editor or (self._prompter is None and (offered or not self._servers))
+        if leads and (offered or config.mcp_servers or self._servers or project_file.find(cwd)):
+            self._attaching.start(self._start(config, peer))
 
-            async def start() -> None:
-                if earlier:
-                    await earlier.wait()
-                with contextlib.suppress(HermesError):  # The first prompt tries again, and says why.
-                    await self._update(config, peer)
-
-            if offered or config.mcp_servers or self._servers or project_file.find(cwd):
-                self._attaching = self._tasks.start(start())
+    async def _start(self, config: Config, peer: Peer) -> None:
+        async with self._in_order:
+            with contextlib.suppress(HermesError):  # The first prompt tries again, and says why.
+                await self._update(config, peer)
 
     async def begin_turn(self, turn: Turn) -> None:
         """Gets the servers ready for a prompt, and tells the model of them. With no servers it must cost nothing."""
@@ -147,7 +144,7 @@ class SessionServers:
 
     async def close(self) -> None:
         """Releases the servers. The session may be attached to again afterwards."""
-        await self._attached()
+        await self._attaching.wait()
         servers, self._prompter = list(self._servers.values()), None
         self._offered.clear()
         self._use({})
@@ -155,13 +152,9 @@ class SessionServers:
             if not (server.users or server.callers):
                 await server.wait_stopped()
 
-    async def _attached(self) -> None:
-        if self._attaching:
-            await self._attaching.wait()
-
     async def _prepare(self, turn: Turn) -> None:
         """Brings the servers into line with the prompting connection, and asks about the repository's."""
-        await self._attached()
+        await self._attaching.wait()
         self._cwd, self._prompter = self._cwd or turn.cwd, turn.peer.editor
         for definition in await self._update(turn.config, turn.peer):
             if (subject := trust.subject(definition)) not in self._put_off:
@@ -222,7 +215,7 @@ class SessionServers:
             self._session.subscribers.publish(CommandsChanged())
 
     async def _wait(self, first_s: float, later_s: float) -> None:
-        await self._attached()
+        await self._attaching.wait()
         began = time.monotonic()
         for server in list(self._servers.values()):
             if not server.settled.is_set():
