@@ -86,7 +86,7 @@ class _Walk:
         if [word.text for word in segment.words[:1]] in (["git"], ["cd"]) and len(self.tracker.here) == 1:
             known = structs.replace(segment, words=tuple(map(self._filled_in, segment.words)))
         readings = readonly.readings(known)
-        if readings is None or any(map(self._is_projects_own, enumerate(readings))):
+        if readings is None or any(self._is_projects_own(x, first=n == 0) for n, x in enumerate(readings)):
             self._act(segment)
             return
         for reading in readings:
@@ -104,7 +104,7 @@ class _Walk:
         read_only = provable and self._only_reads
         # What goes to a file or to another program must be whole, so nothing is skipped there: it asks instead.
         skip = provable and not self._passed_on
-        uses_git, roots = any(reading.git for reading, _ in self._readings), self._territory.roots
+        uses_git = any(reading.git for reading, _ in self._readings)
         named = [path for path in tracker.secrets() if uses_git or os.path.exists(path)]  # Git also has deleted files.
         for reading, folders in [] if script.garbled else self._readings:
             if reading.git:
@@ -116,7 +116,7 @@ class _Walk:
         unchecked = not read_only and any(reading.unknown for reading, _ in self._readings)
         whole = command.strip(" \t\n") + self._place(self._cwd)
         separable = provable and self._separable and not unchecked and not (self._prepared and not self._needs)
-        own = next((path for path in named if any(path.is_relative_to(root) for root in roots)), None)
+        own = next(filter(self._territory.holds, named), None)
         return Analysis(
             read_only=read_only,
             danger=danger(command, Repository(tuple(tracker.visited)[:MAX_FOLDERS], self._env)) or guard.danger,
@@ -193,11 +193,10 @@ class _Walk:
         own = re.fullmatch(readonly.LOCAL_VARIABLE, variable) and variable not in self._env
         return bool(own or variable == "?" or re.fullmatch(readonly.PUBLIC_VARIABLES, variable))
 
-    def _is_projects_own(self, numbered: tuple[int, Reading]) -> bool:
+    def _is_projects_own(self, reading: Reading, *, first: bool) -> bool:
         """Whether PATH could lead to a program of that name in the workspace."""
-        number, reading = numbered
         name, home = reading.words[0].text, Path(self._env.get("HOME", "/"))
-        if "/" in name or (number == 0 and name in _BUILTINS):
+        if "/" in name or (first and name in _BUILTINS):
             return False
         roots = [root for root in self._territory.roots if not home.is_relative_to(root)]
         for entry in os.get_exec_path(self._env):

@@ -44,6 +44,9 @@ _PHRASES = {
     "drives hermesd, which could approve its own work": r"(python\S* -m )?hermesd .*(--mode|--stdio|daemon stop)",
 }
 
+# Each command that a script may run, with wrappers taken off, and the segment that it is from.
+_Commands = list[tuple[list[str], shell.Segment]]
+
 
 def danger(command: str, repository: Repository = _NOWHERE) -> str | None:
     """Why the command always asks, if it does. Blocks."""
@@ -65,12 +68,14 @@ def _first_danger(texts: list[str], repository: Repository) -> str | None:
             if (room := room - len(text) - 50) < 0:
                 return _TOO_INVOLVED
             script = shell.parse(text)
-            if reason := _judge_script(script):
+            if script.too_involved:
+                return _TOO_INVOLVED
+            commands = [(words, segment) for segment in script.segments for words in _unwrapped(segment)]
+            if reason := _judge_script(script, commands):
                 return reason
-            texts += _inner_scripts(text, script)
-            commands = [words for segment in script.segments for words in _unwrapped(segment)]
-            written = [*(word.text for word in script.writes), *(name for x in commands for name in _written_by(x))]
-            for call in (discarding.parse(words[1:], repository) for words in commands if words[0] == "git"):
+            texts += _inner_scripts(text, script, commands)
+            written = [word.text for word in script.writes] + [x for words, _ in commands for x in _written_by(words)]
+            for call in (discarding.parse(words[1:], repository) for words, _ in commands if words[0] == "git"):
                 if (room := room - _GIT_CALL_CHARS) < 0:
                     return _TOO_INVOLVED
                 if discarding.destroys(call) or discarding.overwrites(call, written):
@@ -79,43 +84,40 @@ def _first_danger(texts: list[str], repository: Repository) -> str | None:
     return _TOO_INVOLVED if set(texts) - seen else None
 
 
-def _judge_script(script: shell.Script) -> str | None:
-    if script.too_involved:
-        return _TOO_INVOLVED
+def _judge_script(script: shell.Script, commands: _Commands) -> str | None:
     if re.search(r"(?<![\w:])([\w:]{1,40})\s*\(\)\s*\{\s*\1\s*\|\s*\1\s*&", script.live):
         return "it is a fork bomb"
     if any(re.match(_SYSTEM_FILE, word.text) for word in script.writes):
         return "it writes to a device or a system file"
-    if _runs_download(script):
+    if _runs_download(commands):
         return "it runs code straight from the network"
-    for segment in script.segments:
-        for program in segment.words[:1]:
-            name = program.text.rpartition("/")[2]
-            if (not program.literal and re.search(r"[$`{)]", name)) or (program.glob and name not in ("[", "[[")):
-                return "the program that it runs is only known once it runs"
-        if reason := next(filter(None, map(_judge, _unwrapped(segment))), None):
+    for words, segment in commands:
+        program = segment.words[0]
+        name = program.text.rpartition("/")[2]
+        if (not program.literal and re.search(r"[$`{)]", name)) or (program.glob and name not in ("[", "[[")):
+            return "the program that it runs is only known once it runs"
+        if reason := _judge(words):
             return reason
     return None
 
 
-def _inner_scripts(text: str, script: shell.Script) -> Iterator[str]:
+def _inner_scripts(text: str, script: shell.Script, commands: _Commands) -> Iterator[str]:
     """Text that would be run in its turn."""
     fed_shell = fed_python = False
-    for segment in script.segments:
-        for program, *arguments in _unwrapped(segment):
-            if program in ("eval", "watch"):
-                yield " ".join(arguments)
-            elif program in (*_SHELLS, "ssh", "trap", "flock") or (program == "env" and _has(arguments, "-S")):
-                runs_word = program == "trap" or _has(arguments, "-c")
-                yield from (argument for argument in arguments[: 2 if runs_word else 0] if argument[:1] != "-")
-                if runs_word or program not in _SHELLS:
-                    yield from (argument for argument in arguments if " " in argument)
-                fed_shell |= segment.fed or bool(script.inputs)
-            elif program.startswith("python"):
-                yield from (c for flag, code in pairwise(arguments) if flag == "-c" for c in _commands_in_python(code))
-                fed_python = True
-            elif program in ("node", "perl", "ruby"):
-                yield from (found[2] for code in arguments for found in _SYSTEM_CALL.finditer(code))
+    for (program, *arguments), segment in commands:
+        if program in ("eval", "watch"):
+            yield " ".join(arguments)
+        elif program in (*_SHELLS, "ssh", "trap", "flock") or (program == "env" and _has(arguments, "-S")):
+            runs_word = program == "trap" or _has(arguments, "-c")
+            yield from (argument for argument in arguments[: 2 if runs_word else 0] if argument[:1] != "-")
+            if runs_word or program not in _SHELLS:
+                yield from (argument for argument in arguments if " " in argument)
+            fed_shell |= segment.fed or bool(script.inputs)
+        elif program.startswith("python"):
+            yield from (c for flag, code in pairwise(arguments) if flag == "-c" for c in _commands_in_python(code))
+            fed_python = True
+        elif program in ("node", "perl", "ruby"):
+            yield from (found[2] for code in arguments for found in _SYSTEM_CALL.finditer(code))
     if fed_python:
         yield from (command for code in script.inputs for command in _commands_in_python(code))
     if fed_shell:
@@ -191,8 +193,7 @@ def _spelt(node: ast.expr) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else "_"
 
 
-def _runs_download(script: shell.Script) -> bool:
-    commands = [(words, segment) for segment in script.segments for words in _unwrapped(segment)]
+def _runs_download(commands: _Commands) -> bool:
     if not any(words[0] in ("curl", "wget", "base64") for words, _ in commands):
         return False
     for (program, *arguments), segment in commands:

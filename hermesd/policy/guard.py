@@ -70,7 +70,7 @@ class Guard:
         roots, names = self._territory.roots, set[str]()
         for real in dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders):
             # A folder outside the workspace needs consent as it is, but a sandbox does not ask for that.
-            inside = any(real.is_relative_to(root) for root in roots)
+            inside = self._territory.holds(real)
             for folder in [real] if inside else [root for root in roots if root.is_relative_to(real)]:
                 found = self._below(folder, follow_links=reading.follows_links)
                 if found is None or (found and not skip):

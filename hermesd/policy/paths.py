@@ -58,6 +58,9 @@ class Territory(Struct, frozen=True):
         """The folder that holds the state of every profile."""
         return self.state.parent.parent if self.state.parent.name == "profiles" else self.state
 
+    def holds(self, real: Path) -> bool:
+        return any(real.is_relative_to(root) for root in self.roots)
+
     def root_of(self, path: Path) -> Path:
         real = Path(os.path.realpath(path))
         return next((root for root in self.roots if real.is_relative_to(root)), self.roots[0])
@@ -70,7 +73,7 @@ class Territory(Struct, frozen=True):
         real = Path(os.path.realpath(path))
         if self._is_state(real):
             return "it is part of hermesd's own settings and state"
-        if not any(real.is_relative_to(root) for root in self.roots):
+        if not self.holds(real):
             return "it is outside the workspace" if real == path else f"it leads to {real}, outside the workspace"
         if not content:
             return None

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from hermesd.policy import options, readonly_git, scripts
-from hermesd.policy.options import Arguments
 from hermesd.policy.shell import Segment, Word
 
 
@@ -161,7 +160,7 @@ def _listed(program: str, words: Sequence[Word]) -> Reading | None:
     if program in ("sed", "jq") or spec is _AWK:
         scripted = sorted(texts) if given.values("-e --expression") else positions[:1]
         plain = all(arguments[at].literal and not arguments[at].glob for at in scripted)
-        if not (plain and _only_prints(program, given)):
+        if not (plain and scripts.only_prints(program, given)):
             return None
         # jq's --arg and its like take two values, which would pass for the filter.
         texts |= set() if any(re.match("--(arg|slurpfile|rawfile)", name) for name in given.names) else set(scripted)
@@ -191,18 +190,6 @@ def _listed(program: str, words: Sequence[Word]) -> Reading | None:
         program == "diff" or given.has("-L --follow" if program == "rg" else "-R -S --dereference-recursive"),
         words[max((option.at + 1 for option in given.options), default=0)].end,
     )
-
-
-def _only_prints(program: str, given: Arguments) -> bool:
-    if program == "jq":
-        return all(map(scripts.jq_only_prints, given.operands))
-    # Some versions take no option after the first operand, and would read that operand as the script.
-    if given.positions and any(option.at > given.positions[0] for option in given.options):
-        return False
-    if program != "sed":
-        return given.names <= {"-F", "-v"} and all(map(scripts.awk_only_prints, given.operands[:1]))
-    known = given.names <= {"-n", "-e", "-E", "-r", "-s", "-u", "-z", "--quiet", "--expression", "--regexp-extended"}
-    return known and scripts.sed_only_prints("\n".join(given.values("-e --expression") or given.operands[:1]))
 
 
 def _find(words: Sequence[Word], depth: int) -> list[Reading] | None:

@@ -21,7 +21,7 @@ from hermesd.store.grants import Grant
 from hermesd.store.schedules import Schedule
 
 
-class Wish(Struct, frozen=True):
+class Request(Struct, frozen=True):
     prompt: str
     when: str
     name: str = ""
@@ -29,14 +29,14 @@ class Wish(Struct, frozen=True):
     allow: tuple[str, ...] = ()
 
 
-def plan(wish: Wish, cwd: Path, home: Path, env: Mapping[str, str]) -> Schedule:
+def plan(request: Request, cwd: Path, home: Path, env: Mapping[str, str]) -> Schedule:
     """Checks a request for a schedule, and works out its first run and its grants. Blocks."""
-    if not wish.prompt.strip():
+    if not request.prompt.strip():
         raise InvalidInput("A schedule needs a prompt.")
-    zone = wish.timezone or _local_zone(env)
-    grants = [grant for item in wish.allow for grant in _grants(item, Territory((cwd,), home), env)]
-    name, due_at = one_line(wish.name or wish.prompt, 60), timetable.first_due(wish.when, zone, time.time())
-    return Schedule(name, wish.prompt, str(cwd), wish.when.strip(), zone, tuple(dict.fromkeys(grants)), due_at)
+    zone = request.timezone or _local_zone(env)
+    grants = [grant for item in request.allow for grant in _grants(item, Territory((cwd,), home), env)]
+    name, due_at = one_line(request.name or request.prompt, 60), timetable.first_due(request.when, zone, time.time())
+    return Schedule(name, request.prompt, str(cwd), request.when.strip(), zone, tuple(dict.fromkeys(grants)), due_at)
 
 
 async def manage(database: Database, schedule: Schedule, action: str) -> str:

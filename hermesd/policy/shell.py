@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections.abc import Iterator
-from functools import cache
 from itertools import pairwise
 
 import tree_sitter_bash
@@ -17,6 +16,7 @@ MAX_DEPTH = 40
 MAX_PIPES = 2000
 _MAX_PARSING_S = 1.0
 
+_BASH = Language(tree_sitter_bash.language())
 _LISTS = frozenset({"list", "pipeline", "negated_command", "redirected_statement"})
 _SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution"})
 _SUBSHELLS = frozenset({"subshell", *_SUBSTITUTIONS})
@@ -93,11 +93,6 @@ class Script(Struct):
         return text.decode(errors="replace")
 
 
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def parse(command: str) -> Script:
     script = Script(command.encode(errors="replace"))
     if (root := _tree(script.source)) is None:
@@ -121,7 +116,7 @@ def _tree(source: bytes) -> Node | None:
         return b"" if is_late() else source[start : start + 256]
 
     try:
-        root = Parser(_language()).parse(read, progress_callback=is_late).root_node
+        root = Parser(_BASH).parse(read, progress_callback=is_late).root_node
     except ValueError:
         return None
     late, deadline = is_late(), math.inf  # Nodes go on reading their text through `read`.

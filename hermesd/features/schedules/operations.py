@@ -14,8 +14,8 @@ from hermesd.store import exchange, schedules
 
 
 async def _add(app: Application, peer: Peer, params: Json) -> Json:
-    wish, cwd = msgspec.convert(params["wish"], scheduled.Wish), Path(os.path.realpath(params["cwd"]))
-    schedule = await to_thread.run_sync(scheduled.plan, wish, cwd, app.services.home, peer.env)
+    wanted, cwd = msgspec.convert(params["wish"], scheduled.Request), Path(os.path.realpath(params["cwd"]))
+    schedule = await to_thread.run_sync(scheduled.plan, wanted, cwd, app.services.home, peer.env)
     return {"text": scheduled.described(await schedules.add(app.services.database, schedule))}
 
 

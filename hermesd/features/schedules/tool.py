@@ -53,8 +53,8 @@ class CronJob(Tool, frozen=True, rename={"label": "name"}):
         return Outcome(await scheduled.manage(turn.database, await self._find(turn), self.action))
 
     async def _new(self, turn: Turn) -> Schedule:
-        wish = scheduled.Wish(self.prompt, self.schedule, self.label, self.timezone, self.allow)
-        return await to_thread.run_sync(scheduled.plan, wish, turn.session.folder, turn.home, turn.env)
+        wanted = scheduled.Request(self.prompt, self.schedule, self.label, self.timezone, self.allow)
+        return await to_thread.run_sync(scheduled.plan, wanted, turn.session.folder, turn.home, turn.env)
 
     async def _here(self, turn: Turn) -> list[Schedule]:
         return [
