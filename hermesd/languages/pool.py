@@ -81,9 +81,11 @@ class Pool:
         return {path: Report(spec.name, problems.added(before.get(path, []), after[path])) for path in texts}
 
     def note_changes(self, changes: Mapping[Path, tuple[bool, bool]]) -> None:
-        """Tell the servers of files that changed on disk: for each, whether it existed and whether it exists."""
+        """Notes whether each changed file existed and exists, since a watcher may see it after the next question."""
         for (root, _), server in self._servers.items():
-            server.note_changes({path: kind for path, kind in changes.items() if path.is_relative_to(root)})
+            for path, (existed, exists) in changes.items():
+                if path.is_relative_to(root):
+                    server.watcher.note(str(path), existed, exists)
 
     async def stop_idle(self, idle_s: float) -> None:
         """Stops the servers that have not been used for that long. With 0 it stops them all, even busy ones."""

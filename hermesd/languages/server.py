@@ -60,10 +60,6 @@ _CAPABILITIES = {
 }
 
 
-class ServerError(HermesError):
-    pass
-
-
 @cache
 def _plain_converter() -> cattrs.Converter:
     """Leaves params and results as dicts. Servers stray from the types, and one odd field must not hang a reply."""
@@ -84,10 +80,10 @@ class Server:
         self.used_at = time.monotonic()
         self.capabilities: Json = {}
         self.failure: str | None = None
+        self.watcher = Watcher(root)
         self._root = root
         self._client = JsonRPCClient(_Protocol, _plain_converter)
         self._folder = {"uri": root.as_uri(), "name": root.name}
-        self._watcher = Watcher(root)
         self._input: asyncio.StreamWriter | None = None
         self._ready = asyncio.Event()
         self._lock = asyncio.Lock()
@@ -96,7 +92,6 @@ class Server:
         self._pushed: dict[Path, list[Json]] = {}
         self._push = asyncio.Event()
         self._pushed_at = 0.0
-        self._wants_changes = asyncio.Event()
         self._stderr_tail = ""
         self._unanswered: set[Future[Any]] = set()
         self._listen()
@@ -114,7 +109,7 @@ class Server:
     @property
     def stale(self) -> bool:
         """Whether files have changed without its being told which, so that it has to start again."""
-        return self._watcher.lost_since(self.used_at) and not self.busy
+        return self.watcher.lost_since(self.used_at) and not self.busy
 
     def offers(self, feature: str) -> bool:
         return self.capabilities.get(f"{feature}Provider") not in (None, False)
@@ -131,8 +126,8 @@ class Server:
             try:
                 if self._input and self._input.transport.get_write_buffer_size() > _MAX_UNREAD_BYTES:
                     self._task.cancel()
-                    raise ServerError(f"{self.spec.name} has stopped reading")
-                if events := self._watcher.take():
+                    raise HermesError(f"{self.spec.name} has stopped reading")
+                if events := self.watcher.take():
                     self._notify(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, changes=events)
                 for path, text in texts.items():
                     self.show(path, text)
@@ -156,11 +151,6 @@ class Server:
         del self._open[path]
         self._pushed.pop(path, None)
         self._notify(types.TEXT_DOCUMENT_DID_CLOSE, textDocument={"uri": path.as_uri()})
-
-    def note_changes(self, changes: Mapping[Path, tuple[bool, bool]]) -> None:
-        """Notes changed files now, since the watcher may see them too late for the next question."""
-        for path, (existed, exists) in changes.items():
-            self._watcher.note(str(path), existed, exists)
 
     async def problems(self, path: Path) -> list[Problem]:
         """The errors and warnings in a file that is being shown."""
@@ -193,12 +183,12 @@ class Server:
                 raise
             except JsonRpcException as error:
                 if error.code not in _RETRY_CODES:
-                    raise ServerError(f"{self.spec.name} answered: {error.message}") from None
+                    raise HermesError(f"{self.spec.name} answered: {error.message}") from None
             await anyio.sleep(0.05)
 
     async def stop(self) -> None:
         """Asks the server to exit, and kills it if it has not done so within a second."""
-        with anyio.move_on_after(_EXIT_TIMEOUT_S, shield=True), contextlib.suppress(ServerError):
+        with anyio.move_on_after(_EXIT_TIMEOUT_S, shield=True), contextlib.suppress(HermesError):
             if self._ready.is_set():
                 await self.request(types.SHUTDOWN)
                 self._notify(types.EXIT)
@@ -220,7 +210,7 @@ class Server:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._drain, child.stderr)
                 group.start_soon(self._initialize)
-                group.start_soon(self._follow_disk)
+                group.start_soon(self.watcher.run)
                 await run_async(threading.Event(), child.stdout, self._client.protocol, logger)
                 await anyio.sleep(0.05)  # The end of its error output may still be on its way.
                 group.cancel_scope.cancel()
@@ -232,7 +222,7 @@ class Server:
         finally:
             self.failure = self.failure or f"{self.spec.name} was stopped"
             for answer in list(self._unanswered):
-                answer.set_exception(ServerError(self.failure))
+                answer.set_exception(HermesError(self.failure))
             self._ready.set()
             self._push.set()
             if child:
@@ -249,10 +239,6 @@ class Server:
         self._notify(types.INITIALIZED)
         self._ready.set()
 
-    async def _follow_disk(self) -> None:
-        await self._wants_changes.wait()
-        await self._watcher.run()
-
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(65536):
             self._stderr_tail = data[-400:].decode(errors="replace")
@@ -267,7 +253,7 @@ class Server:
         def register(params: Json) -> None:
             methods = [entry["method"] for entry in params["registrations"]]
             if types.WORKSPACE_DID_CHANGE_WATCHED_FILES in methods:
-                self._wants_changes.set()
+                self.watcher.wanted.set()
             if types.TEXT_DOCUMENT_DIAGNOSTIC in methods:
                 self.capabilities["diagnosticProvider"] = True
                 self._push.set()
@@ -286,7 +272,7 @@ class Server:
 
     def _check_alive(self) -> None:
         if self.failure:
-            raise ServerError(self.failure)
+            raise HermesError(self.failure)
 
     def _problem(self, item: Json, lines: Positions) -> Problem:
         number = item["range"]["start"]["line"]

@@ -32,12 +32,14 @@ class Watcher(events.FileSystemEventHandler):
     """Collects changes until the next question, so that an idle server does no work."""
 
     def __init__(self, root: Path) -> None:
+        self.wanted = anyio.Event()  # set once the server asks to be told of changes
         self._root = str(root)
         self._pending: dict[str, tuple[bool, bool]] = {}  # whether each path existed, and whether it exists
         self._lock = threading.Lock()
         self._lost = self._blind = False
 
     async def run(self) -> None:
+        await self.wanted.wait()
         observer = Observer()
         try:
             observer.schedule(self, self._root, recursive=True, event_filter=_WANTED)

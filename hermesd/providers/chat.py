@@ -92,9 +92,9 @@ def _assistant(target: Target, answer: Answered) -> Json:
     if answer.calls:
         message["tool_calls"] = [_call(call) for call in answer.calls]
         extras = opaque.get("extras") or ([_NO_SIGNATURE] if "thought-signatures" in quirks else [])
-        for index, extra in enumerate(extras[: len(answer.calls)]):
+        for call, extra in zip(message["tool_calls"], extras, strict=False):
             if extra:
-                message["tool_calls"][index]["extra_content"] = extra
+                call["extra_content"] = extra
     return message
 
 

@@ -48,11 +48,14 @@ class Clients:
     async def events(self, target: Target, key: str, path: str, body: Json) -> AsyncIterator[AsyncIterator[Json]]:
         """Post a body and stream its events as plain dicts, which costs a third of what typed ones do."""
         sdk, client = await self.load(target, key)
-        payload = await _payload(target, body)
+        payload, kind = await _payload(target, body), sdk.AsyncStream[object]
         with _translated(sdk, target, key):
-            with _signing(sdk, target):
-                kind = sdk.AsyncStream[object]
+            try:
                 stream = await client.post(path, cast_to=object, stream=True, stream_cls=kind, **payload)
+            except Exception as error:  # botocore has its own kinds.
+                if target.provider.api != "bedrock" or isinstance(error, sdk.APIError):
+                    raise
+                raise ProviderError(f"the AWS credentials cannot be used: {error}", 401) from None
             async with stream:
                 media_type = stream.response.headers.get("content-type", "")
                 unstreamed = media_type.startswith(("application/json", "text/html"))
@@ -191,16 +194,6 @@ def _translated(sdk: Any, target: Target, key: str) -> Iterator[None]:
             raise
         message = f"its reply is not in the {target.provider.api} format ({repr(error)[:200]})"
         raise _without(key, ProviderError(message)) from error
-
-
-@contextlib.contextmanager
-def _signing(sdk: Any, target: Target) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # botocore has its own kinds.
-        if target.provider.api != "bedrock" or isinstance(error, sdk.APIError):
-            raise
-        raise ProviderError(f"the AWS credentials cannot be used: {error}", 401) from None
 
 
 def _without(key: str, error: ProviderError) -> ProviderError:

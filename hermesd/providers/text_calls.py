@@ -126,11 +126,11 @@ def _pythonic(text: str) -> Found:
     with warnings.catch_warnings(action="ignore"):  # of escapes such as \d
         body = ast.parse(re.sub(r"^(\w+)\.call\(", r"\1(", text), mode="eval").body
     for call in body.elts if isinstance(body, ast.List) else [body]:
-        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)) or call.args:
-            raise ValueError("not a call")
-        if not all(keyword.arg for keyword in call.keywords):
-            raise ValueError("not a call")
-        yield call.func.id, {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        match call:
+            case ast.Call(ast.Name(name), args=[], keywords=keywords) if all(keyword.arg for keyword in keywords):
+                yield name, {keyword.arg: ast.literal_eval(keyword.value) for keyword in keywords}
+            case _:
+                raise ValueError("not a call")
 
 
 def _hermes(text: str, tools: Tools) -> Found:
