@@ -1,7 +1,8 @@
-"""`Environment`, the one interface to wherever commands run."""
+"""`Environment`, the one interface to wherever commands run, and the choice of its kind."""
 
 import contextlib
 import os
+import pkgutil
 import secrets
 import shlex
 import shutil
@@ -29,6 +30,14 @@ QUIET = {
 }  # fmt: skip
 # With these, a command would not mean what the gate took it to mean.
 UNSETTLING = ("BASH_ENV", "ENV", "CDPATH", "SHELLOPTS", "BASHOPTS", "GLOBIGNORE", "POSIXLY_CORRECT", "GREP_OPTIONS")
+# The class for each `[terminal] backend`. By name, so that a kind that is not in use is never imported.
+_KINDS = {
+    "local": "environment:Local",
+    "sandbox": "sandbox:Sandbox",
+    "ssh": "remote:Ssh",
+    "docker": "remote:Docker",
+    "apptainer": "remote:Apptainer",
+}
 
 
 class Site(Struct, frozen=True):
@@ -88,7 +97,8 @@ class Environment(ABC):
     async def git_runner(self, env: Env, cwd: Path) -> git.Git:
         """Runs git on this machine, with no more rights than commands have, since it obeys files that they write."""
         variables = self._variables(env, cwd)
-        return git.runner(variables, await self._launcher(variables))
+        launcher = await self._launcher(variables)
+        return lambda top, *arguments, input=b"": git.run(top, variables, *arguments, input=input, launcher=launcher)
 
     async def _launcher(self, env: Env) -> Sequence[str]:
         """The arguments that confine a program on this machine, to put before its own."""
@@ -139,7 +149,9 @@ class Environment(ABC):
                     if root == self._roots[0]:
                         raise self._refusal(f"it needs to write a test file in {root}: {error.strerror}.") from None
                     test = f"test -d {shlex.quote(str(root))}"  # A read-only folder allows no better proof.
-                code, said = await self._attempt(f"echo {token}; {test}", env)
+                probe = await self.start(f"echo {token}; {test}", Path("/"), env)
+                await probe.finish(START_TIMEOUT_S)
+                code, said = probe.exit_code, probe.output.since(0, 2000)
                 if token not in said.split():
                     raise self._refusal(said or "it did not answer.")
                 if code != 0 or (ours.exists() and not (theirs.is_file() and theirs.read_text() == token)):
@@ -152,14 +164,24 @@ class Environment(ABC):
                     with contextlib.suppress(OSError):
                         path.unlink()
 
-    async def _attempt(self, command: str, env: Env) -> tuple[int | None, str]:
-        process = await self.start(command, Path("/"), env)
-        try:
-            await process.wait(START_TIMEOUT_S)
-        finally:
-            if not process.exited:
-                await process.kill()
-        return process.exit_code, process.output.since(0, 2000)
+
+class Local(Environment):
+    """Runs commands on this machine, with the user's own rights."""
+
+    async def open(self, env: Env) -> None:
+        """This machine is always ready."""
+
+    async def start(
+        self, command: str, cwd: Path, env: Env, *, stdin: bool = False, listener: Listener | None = None
+    ) -> Process:
+        arguments = [shutil.which("bash") or "/bin/sh", "-c", command]
+        return await Process(command, listener).start(arguments, cwd, self._variables(env, cwd), stdin=stdin)
+
+
+def environment_for(site: Site) -> Environment:
+    """Makes an environment without opening it. It can already say where, and how confined, commands would run."""
+    kind: type[Environment] = pkgutil.resolve_name(f"{__package__}.{_KINDS[site.config.backend]}")
+    return kind(site)
 
 
 def _remove(folder: Path) -> None:

@@ -80,11 +80,6 @@ def run(
     return _call(folder, env, verb, [*launcher, "git", *options, *words], input, timeout_s)
 
 
-def runner(env: Mapping[str, str], launcher: Sequence[str] = ()) -> Git:
-    """Returns `run` with its environment and launcher filled in."""
-    return lambda top, *arguments, input=b"": run(top, env, *arguments, input=input, launcher=launcher)
-
-
 def disarming(folder: Path, env: Mapping[str, str], verb: str) -> tuple[list[str], list[str]]:
     """The options that, with `OFFLINE`, make any git command as safe as `run`, and the settings that they replace."""
     return _disarming(folder, _environment(folder, env) | OFFLINE, verb not in _SHALLOW_VERBS)

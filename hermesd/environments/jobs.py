@@ -9,8 +9,7 @@ from anyio import to_thread
 from msgspec import structs
 
 from hermesd.core.errors import HermesError
-from hermesd.environments import kinds
-from hermesd.environments.environment import Env, Environment, Site
+from hermesd.environments.environment import Env, Environment, Site, environment_for
 from hermesd.environments.orphans import MARKER, kill_marked
 from hermesd.environments.process import Process
 
@@ -38,7 +37,7 @@ class Jobs:
             if known:
                 await _close(self._environments.pop(site))
             self._marker = self._marker or f"{env[MARKER]}{secrets.token_hex(4)}"
-            environment = kinds.create(structs.replace(site, marker=self._marker))
+            environment = environment_for(structs.replace(site, marker=self._marker))
             try:
                 await environment.open(env)
             except BaseException:

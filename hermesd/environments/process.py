@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import signal
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -79,6 +78,14 @@ class Process(asyncio.SubprocessProtocol):
             self._settled = True
         return self.exited
 
+    async def finish(self, timeout_s: float) -> None:
+        """Waits for the shell, and kills it if the time runs out or the wait is cancelled."""
+        try:
+            await self.wait(timeout_s)
+        finally:
+            if not self.exited:
+                await self.kill()
+
     def take_output(self, limit: int) -> Excerpt:
         excerpt, self.delivered = self.output.excerpt(self.delivered, limit), self.output.length
         return excerpt
@@ -110,9 +117,9 @@ class Process(asyncio.SubprocessProtocol):
         """End the whole tree, including what has left the process group."""
         with anyio.CancelScope(shield=True):
             if self.alive and self._signal(signal.SIGTERM):
-                deadline = time.monotonic() + GRACE_S
-                while not (self.exited and self._silent.is_set()) and time.monotonic() < deadline:
-                    await anyio.sleep(0.01)
+                with anyio.move_on_after(GRACE_S):
+                    await self._exited.wait()
+                    await self._silent.wait()
             await to_thread.run_sync(kill_marked, self._marker)
             if self.alive:
                 self._signal(signal.SIGKILL)

@@ -168,13 +168,9 @@ class Remote(Environment):
 
     async def _end(self, job: str, env: Env) -> None:
         ender = await Process("").start(self._carrier(), Path("/"), self._variables(env, Path("/")), stdin=True)
-        try:
-            ender.send(f"{_END}{job}\n".encode())
-            ender.close_input()
-            await ender.wait(_END_TIMEOUT_S)
-        finally:
-            if not ender.exited:
-                await ender.kill()
+        ender.send(f"{_END}{job}\n".encode())
+        ender.close_input()
+        await ender.finish(_END_TIMEOUT_S)
 
     def _binds(self, env: Env) -> list[str]:
         home = Path(os.path.realpath(env.get("HOME", "/")))

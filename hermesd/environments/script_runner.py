@@ -88,11 +88,11 @@ def retry(work: Callable[[], Any], max_attempts: int = 3, delay: float = 2) -> A
 
 
 def main() -> None:
-    link = ToolChannel()
-    code = link.receive()
+    channel = ToolChannel()
+    code = channel.receive()
     tools = sys.modules["hermes_tools"] = types.ModuleType("hermes_tools")
-    vars(tools).update({name: link.tool(name) for name in _POSITIONS})
-    vars(tools).update(__getattr__=link.tool, tool_call=link.call, retry=retry, shell_quote=shlex.quote)
+    vars(tools).update({name: channel.tool(name) for name in _POSITIONS})
+    vars(tools).update(__getattr__=channel.tool, tool_call=channel.call, retry=retry, shell_quote=shlex.quote)
     vars(tools).update(json_parse=lambda text: json.loads(text, strict=False))
     runner, script = sys.modules["__main__"], types.ModuleType("__main__")
     sys.modules.update({"__main__": script, "_hermesd_runner": runner})

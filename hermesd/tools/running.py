@@ -8,8 +8,7 @@ from anyio import to_thread
 from hermesd.agent.tool import Call, Outcome
 from hermesd.agent.turn import Turn
 from hermesd.core.events import OutputStreamed
-from hermesd.environments import kinds
-from hermesd.environments.environment import Environment, Site
+from hermesd.environments.environment import Environment, Site, environment_for
 from hermesd.environments.jobs import MAX_RUNNING
 from hermesd.environments.process import Process
 from hermesd.workspace.content import Content
@@ -21,7 +20,7 @@ _LIVE_CHARS = 8000
 
 def environment_of(turn: Turn) -> Environment:
     """Where the turn's commands would run. Nothing is started, so this is safe before the gate."""
-    return kinds.create(_site(turn))
+    return environment_for(_site(turn))
 
 
 async def open_environment(turn: Turn) -> Environment:
