@@ -22,7 +22,7 @@ from hermesd.runtime.operations import OPERATIONS
 from hermesd.settings import load_config
 from hermesd.store import exchange, sessions
 from hermesd.store.database import Database
-from hermesd.workspace import landing
+from hermesd.workspace import recovery
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Runtime:
     async def start(cls, home: Path, child_env: dict[str, str]) -> "Runtime":
         """Opens the database, and finishes or takes back the edits that a crash interrupted."""
         database = await Database.open(home / "sessions.db")
-        await landing.recover(database)
+        await recovery.recover(database)
         with contextlib.suppress(HermesError):
             await sessions.prune_unused(database)
         return cls(Services(home, database, child_env))

@@ -4,11 +4,13 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
 
 from hermesd.core.errors import HermesError
+from hermesd.workspace import disk
 
 # UTF-32's marks come first, because one of them begins with UTF-16's.
 _MARKS = {
@@ -73,6 +75,11 @@ class Content(Struct, frozen=True, eq=False):
             f"The file is encoded as {self.encoding}, which cannot hold {misfit[:20]!r}. "
             "Use an escape sequence, or ask the user whether to convert the file."
         )
+
+
+def read_content(path: Path, limit_bytes: int = disk.MAX_FILE_BYTES) -> Content | None:
+    """Reads and decodes a regular file. Returns None if there is no such file. Blocks."""
+    return Content.decode(found[0]) if (found := disk.read(path, limit_bytes)) else None
 
 
 def data_of(content: Content | None) -> bytes | None:

@@ -25,16 +25,25 @@ class Splice(NamedTuple):
     stop: int
     lines: tuple[str, ...]
 
+    @property
+    def growth(self) -> int:
+        return len(self.lines) - (self.stop - self.start)
+
 
 def splices(old: Sequence[str], new: Sequence[str]) -> list[Splice]:
     """Finds the changes between two lists of lines in linear time, so a huge rewrite may get a longer diff."""
+    return [Splice(start, stop, tuple(new[first:last])) for start, stop, first, last in changed_ranges(old, new)]
+
+
+def changed_ranges(old: Sequence[str], new: Sequence[str]) -> list[list[int]]:
+    """Where each change starts and stops in the old lines, and then in the new ones."""
     spans: list[list[int]] = []
     for start, stop, first, last in _differences(old, new, 0):
         if spans and spans[-1][1] == start:
             spans[-1][1::2] = stop, last
         else:
             spans.append([start, stop, first, last])
-    return [Splice(start, stop, tuple(new[first:last])) for start, stop, first, last in spans]
+    return spans
 
 
 def compare(old: str, new: str) -> tuple[Sequence[str], Sequence[Splice]]:
@@ -158,7 +167,7 @@ def unified(old: str, new: str) -> str:
     rows: list[str] = []
     shift = 0
     for first, lines, changes in excerpts(to_lf(old), to_lf(new)):
-        growth = sum(len(added) - (stop - start) for start, stop, added in changes)
+        growth = sum(change.growth for change in changes)
         size = len(lines) + growth
         rows.append(f"@@ -{first + bool(lines)},{len(lines)} +{first + shift + bool(size)},{size} @@\n")
         marked = [

@@ -63,10 +63,10 @@ def write_over(real: Path, data: bytes | None, status: os.stat_result | None, mo
         raise HermesError(f"Cannot write {real}: {error.strerror}.") from None
 
 
-def stamp(path: Path | str) -> tuple[int, int, int] | None:
-    """Changes whenever the file is written."""
+def stamp(path: Path | str, *, follow_links: bool = False) -> tuple[int, int, int] | None:
+    """A value that changes whenever the file is written. None if there is no such file."""
     try:
-        return _stamp(os.lstat(path))
+        return _stamp(os.stat(path, follow_symlinks=follow_links))
     except OSError:
         return None
 

@@ -17,7 +17,7 @@ from hermesd.core.frontend import Buffers
 from hermesd.core.tasks import Tasks
 from hermesd.workspace import disk
 from hermesd.workspace.agreement import MARK, plain, reconcile, same
-from hermesd.workspace.content import Content, data_of, size_of
+from hermesd.workspace.content import Content, content_of, data_of, size_of
 from hermesd.workspace.lines import to_lf
 from hermesd.workspace.offload import offload
 from hermesd.workspace.recording import Recorder
@@ -229,15 +229,14 @@ def _on_disk(path: Path) -> View:
 
 
 def _view(path: Path, data: bytes | None, status: os.stat_result | None) -> View:
-    real = Path(os.path.realpath(path))
-    saved = None if data is None else Content.decode(data)
+    real, saved = Path(os.path.realpath(path)), content_of(data)
     return View(path, real, saved, saved, status, disk.write_obstacle(real, status))
 
 
 def _write_to_disk(view: View, content: Content | None, mode: int | None) -> View:
-    disk.write_over(view.real, content.data if content else None, view.status, mode)
+    disk.write_over(view.real, data_of(content), view.status, mode)
     data, status = disk.read(view.real) or (None, None)
-    saved = None if data is None else content if content and content.data == data else Content.decode(data)
+    saved = content if data_of(content) == data else content_of(data)
     return View(view.path, view.real, saved, saved, status)
 
 

@@ -22,10 +22,7 @@ from hermesd.workspace.lines import to_lf
 from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.offload import offload
 from hermesd.workspace.proposal import Change, Proposal, describe_change, holds, rebase
-from hermesd.workspace.recovery import recover
 from hermesd.workspace.snapshots import Difference
-
-__all__ = ["Landed", "Lander", "Record", "recover"]
 
 logger = logging.getLogger(__name__)
 
@@ -132,8 +129,7 @@ class Lander(Struct, frozen=True):
             folders = [NodeEdit(str(x), None, Folder(x.stat().st_mode & 0o7777)) for x in new_folders if x.is_dir()]
             await self.record(structs.replace(entry, files=files, nodes=(*entry.nodes, *folders)), statements)
         except (HermesError, OSError) as error:
-            stalled = isinstance(error, EditorStalled)
-            outcome = await self._roll_back(landed, doubtful, new_folders, stalled)
+            outcome = await self._roll_back(landed, doubtful, new_folders, isinstance(error, EditorStalled))
             if isinstance(error, EditorStalled):
                 self.files.shared.late_writes.start(self._take_back_later(doubtful[0], error.answer))
             try:

@@ -127,14 +127,12 @@ def fit_lines(file: Sequence[str], first: int, old: Sequence[str], new: Sequence
     fitted = reindent(new, correspondence(old, found) or {}, file)
     if fitted is None:
         raise Mismatch(f"The old text is at line {first + 1}, but indented differently. Copy the file's indentation.")
-    changes, shift = [], 0
-    for start, stop, lines in diffing.splices(old, new):
-        added = fitted[start + shift : start + shift + len(lines)]
-        replaced = "\n".join(found[start:stop])
+    changes = []
+    for start, stop, low, high in diffing.changed_ranges(old, new):
+        added, replaced = fitted[low:high], "\n".join(found[start:stop])
         if added and replaced.split() != "\n".join(old[start:stop]).split():
             added = _keeping_quotes(replaced, "\n".join(added)).split("\n")
         changes.append(diffing.Splice(start, stop, tuple(added)))
-        shift += len(lines) - (stop - start)
     return diffing.apply(found, changes)
 
 
@@ -204,10 +202,8 @@ def _plain(text: str) -> str:
 
 def _keeping_quotes(found: str, new: str) -> str:
     """The new text, with the file's own quotes wherever it repeats the file."""
-    changes, shift = [], 0
-    for start, stop, added in diffing.splices(_plain(found), _plain(new)):
-        changes.append(diffing.Splice(start, stop, (new[start + shift : start + shift + len(added)],)))
-        shift += len(added) - (stop - start)
+    ranges = diffing.changed_ranges(_plain(found), _plain(new))
+    changes = (diffing.Splice(start, stop, (new[low:high],)) for start, stop, low, high in ranges)
     return "".join(diffing.apply(found, changes))
 
 

@@ -169,7 +169,7 @@ def _place(mine: list[Splice], yours: list[Splice]) -> list[_Placed]:
     placed, shift = [], 0
     for change in changes:
         if change in theirs:
-            shift += _growth(change)
+            shift += change.growth
         else:
             placed.append(_Placed(change, change.start + shift))
     return placed
@@ -179,9 +179,5 @@ def _collide(first: Splice, second: Splice) -> bool:
     if first.stop != second.start:
         return first.stop > second.start
     # They touch. A change that grows may hold an insertion, and the order of two insertions is anyone's guess.
-    inserts = any(a.start == a.stop and _growth(b) > 0 for a, b in ((first, second), (second, first)))
+    inserts = any(a.start == a.stop and b.growth > 0 for a, b in ((first, second), (second, first)))
     return inserts or any(re.search(r"\w", line) for line in {*first.lines} & {*second.lines})
-
-
-def _growth(change: Splice) -> int:
-    return len(change.lines) - (change.stop - change.start)

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -118,16 +118,10 @@ def apply(text: str, chunks: list[Chunk]) -> str:
         position = first + len(chunk.old)
         if chunk.old != chunk.new:
             spans.append(Span(offsets[first], offsets[position], "".join(f"{line}\n" for line in lines)))
-    return matching.splice(text, _in_order(spans))
-
-
-def _in_order(spans: list[Span]) -> list[Span]:
-    ordered: list[Span] = []
-    for span in sorted(spans, key=lambda span: span[:2]):
-        if ordered and span.start < ordered[-1].stop:
-            raise Mismatch("Two hunks cover the same lines. Join them into one.")
-        ordered.append(span)
-    return ordered
+    spans.sort(key=lambda span: span[:2])
+    if any(later.start < earlier.stop for earlier, later in pairwise(spans)):
+        raise Mismatch("Two hunks cover the same lines. Join them into one.")
+    return matching.splice(text, spans)
 
 
 class _Places:

@@ -13,7 +13,7 @@ from hermesd.core.errors import HermesError
 from hermesd.store import edits, sessions
 from hermesd.store.database import Database
 from hermesd.workspace import disk, merging
-from hermesd.workspace.content import content_of
+from hermesd.workspace.content import content_of, data_of
 from hermesd.workspace.proposal import holds, rebase
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class _File:
         except merging.Conflict:
             self.edited = None
             return
-        disk.write_over(self._real, earlier.data if earlier else None, self._status, self.edit.mode)
+        disk.write_over(self._real, data_of(earlier), self._status, self.edit.mode)
 
 
 def _settle(entry: Edited, sides: list[tuple[bytes | None, bytes | None]]) -> Entry:

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,12 +16,12 @@ from msgspec import Struct, structs
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.environments.git import run as run_git
 from hermesd.workspace import diffing, disk, git
-from hermesd.workspace.content import Content, content_of, data_of
+from hermesd.workspace.content import Content, content_of, data_of, read_content
 from hermesd.workspace.lines import join, split
 from hermesd.workspace.proposal import Change, holds
 
 NAME = re.compile(r"\w[\w.-]{0,60}", re.ASCII)
-_TIMEOUT_S = 600
+_git = partial(run_git, timeout_s=600)
 _MAX_HUNKS = 100
 _IDENTITY = {
     f"GIT_{who}_{what}": value
@@ -96,15 +97,14 @@ def changes(worktree: Worktree, env: Mapping[str, str]) -> tuple[list[Change], l
         try:
             if regular:
                 old = _git(folder, env, "cat-file", "--filters", f"--path={name}", blob) if int(old_mode) else None
-                new = disk.read(folder / name) if int(new_mode) else None
-                path, after = Path(worktree.origin, name), content_of(new[0] if new else None)
+                path, after = Path(worktree.origin, name), read_content(folder / name) if int(new_mode) else None
                 found.append(Change(path, path, content_of(old), after, int(new_mode, 8) & 0o777 or None))
         except HermesError:
             left.append(f"{name} (too large)")
     # A file that is as it began still differs from what was merged of it.
     for path in map(Path, worktree.merged.keys() - {str(change.path) for change in found}):
-        now = disk.read(folder / path.relative_to(worktree.origin))
-        found.append(Change(path, path, content := content_of(now[0] if now else None), content))
+        content = read_content(folder / path.relative_to(worktree.origin))
+        found.append(Change(path, path, content, content))
     return found, left
 
 
@@ -158,7 +158,3 @@ def _tree_of(top: Path, env: Mapping[str, str]) -> str:
             shutil.copy2(own, copy)
         _git(top, env, "add", "--all", index=copy)
         return _git(top, env, "write-tree", index=copy).decode().strip()
-
-
-def _git(top: Path, env: Mapping[str, str], *arguments: str, index: str | None = None) -> bytes:
-    return run_git(top, env, *arguments, timeout_s=_TIMEOUT_S, index=index)

@@ -15,9 +15,10 @@ from hermesd.store.database import Database
 from hermesd.workspace import disk
 from hermesd.workspace.content import Content
 from hermesd.workspace.files import Files, SharedFiles
-from hermesd.workspace.landing import Lander, recover
+from hermesd.workspace.landing import Lander
 from hermesd.workspace.lines import split, to_lf
 from hermesd.workspace.proposal import Change, Proposal, logged_diffs, shown_diffs
+from hermesd.workspace.recovery import recover
 from tests.workspace.texts import texts
 
 OLD, NEW = b"one\ntwo\nthree\nfour\n", b"ONE\ntwo\nTHREE and more\nfour\n"
