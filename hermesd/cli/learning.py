@@ -12,7 +12,7 @@ from hermesd.cli.output import json_option, say, say_json
 from hermesd.client.admin import Admin
 from hermesd.core.errors import HermesError, NotFound
 from hermesd.knowledge import embeddings, notes
-from hermesd.knowledge.memory import shelves
+from hermesd.knowledge.memory import memory_files
 from hermesd.workspace.git import project_of
 
 
@@ -28,19 +28,19 @@ def memory(context: click.Context) -> None:
 @json_option
 def list_memory(as_json: bool) -> None:
     """List the entries that this project's sessions can see."""
-    found = {x: notes.read(x.path) for x in shelves(home(), str(project_of(Path.cwd())))}
+    found = {x: notes.read(x.path) for x in memory_files(home(), str(project_of(Path.cwd())))}
     if as_json:
         say_json(
             [
-                {"scope": shelf.title, "path": str(shelf.path), "text": note.text, "date": note.date or None}
+                {"scope": file.title, "path": str(file.path), "text": note.text, "date": note.date or None}
                 | {"source": note.source, "confidence": note.confidence}
-                for shelf, entries in found.items()
+                for file, entries in found.items()
                 for note in entries
             ]
         )
         return
-    for shelf, entries in found.items():
-        say(f"{shelf.title.capitalize()}: {shelf.path}", bold=True)
+    for file, entries in found.items():
+        say(f"{file.title.capitalize()}: {file.path}", bold=True)
         say("\n".join(f"- {note.text} ({note.provenance})" for note in entries) or "(empty)")
 
 

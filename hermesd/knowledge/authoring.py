@@ -25,8 +25,8 @@ class Author(Struct, frozen=True):
     position: int | None = None
     evidence: str = ""
 
-    def memory(self, path: Path, old: Note | None, new: Note | None) -> Lesson:
-        verb = "Forgot" if new is None else "Updated" if old else "Remembered"
+    def memory(self, path: Path, old: Note | None, new: Note | None, verb: str = "") -> Lesson:
+        verb = verb or ("Forgot" if new is None else "Updated" if old else "Remembered")
         kind: Kind = "user" if path == places.user_path(self.home) else "memory"
         edit = Edit(str(path), str(old) if old else None, str(new) if new else None)
         summary = f"{verb}: {one_line((new or old or Note('')).text, 160)}"
@@ -43,7 +43,7 @@ class Author(Struct, frozen=True):
         return self._lesson("skill", in_project, f"Drafted the skill {name}", Edit(str(path), None, text))
 
     def skill_file(self, skill: Skill, path: Path, text: str | None) -> Lesson:
-        """For the text of a SKILL.md, a learned skill's name and status stay as they are."""
+        """The lesson that rewrites or removes a skill's file. A learned skill keeps its name and status."""
         old = skills.read_text(path) if path.exists() else None
         if text is not None and path == skill.path:
             text = checked(text, path, skill.root)

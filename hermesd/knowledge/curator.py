@@ -44,13 +44,12 @@ async def verdict(database: Database, skill: Skill, author: Author) -> Lesson | 
     return None
 
 
-async def curate(database: Database, author: Author, ask: Ask | None) -> AsyncIterator[Lesson]:
+async def curate(database: Database, author: Author, ask: Ask) -> AsyncIterator[Lesson]:
     """The changes for the author's project, or for what all projects share. Apply each before taking the next."""
     home, project = author.home, author.project
     for path in [places.memory_path(home, project), *([] if project else [places.user_path(home)])]:
         for note, why in await to_thread.run_sync(_spare_entries, path):
-            lesson = author.memory(path, note, None)
-            yield structs.replace(lesson, summary=lesson.summary.replace("Forgot", why, 1))
+            yield author.memory(path, note, None, why)
     root = Root(places.skills_folder(home, project), "state", bool(project))
     kept = []
     for skill in (await to_thread.run_sync(skills.discover, [root])).skills.values():
@@ -62,8 +61,7 @@ async def curate(database: Database, author: Author, ask: Ask | None) -> AsyncIt
             else:
                 kept.append((record.successes, skill))
     best_first = [skill for _, skill in sorted(kept, key=lambda pair: -pair[0])]
-    for keeper, double in await to_thread.run_sync(_doubles, best_first) if ask else ():
-        assert ask
+    for keeper, double in await to_thread.run_sync(_doubles, best_first):
         try:
             if merged := await _merged(keeper, double, author, ask):
                 yield merged
@@ -72,16 +70,14 @@ async def curate(database: Database, author: Author, ask: Ask | None) -> AsyncIt
 
 
 def _spare_entries(path: Path) -> list[tuple[notes.Note, str]]:
-    """Of entries with the very same words, the last stays. Anything looser could drop a `not` or a number."""
+    """Finds old tasks, and entries that a later one repeats word for word. A looser match could drop a `not`."""
     spare, seen = [], set()
     oldest = (datetime.date.today() - datetime.timedelta(_STALE_DAYS["task"])).isoformat()
     for note in reversed(notes.read(path)):
-        essence = tuple(
-            word.strip(".,;`'\"") for word in note.text.casefold().split() if word not in ("a", "an", "the")
-        )
+        essence = tuple(x.strip(".,;`'\"") for x in note.text.casefold().split() if x not in ("a", "an", "the"))
         if note.date and essence in seen:
             spare.append((note, "Merged a double"))
-        elif note.date and note.date < oldest and note.text.startswith("Pending: "):
+        elif note.date and note.date < oldest and note.text.startswith(notes.TASK_PREFIX):
             spare.append((note, "Archived an old task"))
         seen.add(essence)
     return spare

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from anyio import to_thread
 
 from hermesd.core.errors import HermesError
 from hermesd.knowledge.indexing import Indexer
+from hermesd.store.index import Index
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
@@ -24,32 +26,27 @@ def model_folder(home: Path) -> Path:
 
 
 class Embedder:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, indexer: Indexer) -> None:
         self._folder = model_folder(home)
-        self._model: Any = None
-        self._tokenizer: Any = None
+        self._indexer = indexer
         self._lock = asyncio.Lock()
 
-    async def catch_up(self, indexer: Indexer, keys: tuple[int, int], limit_s: float) -> bool:
-        """Whether it finished in that time."""
+    async def catch_up(self, keys: tuple[int, int], limit_s: float) -> bool:
+        """Embeds the messages that have no vector yet, and returns whether it finished in that time."""
         deadline = time.monotonic() + limit_s
         while time.monotonic() < deadline:
             async with self._lock:
-                if not (rows := await indexer.use(lambda index: index.without_vectors(keys, _BATCH))):
+                if not (rows := await self._indexer.use(Index.without_vectors, keys, _BATCH)):
                     return True
-                vectors = await to_thread.run_sync(self._embed, [text for _, text in rows])
-                packed = [
-                    (key, (127 * v).round().astype("int8").tobytes()) for (key, _), v in zip(rows, vectors, strict=True)
-                ]
-                await indexer.use(lambda index, packed=packed: index.add_vectors(packed))  # type: ignore[misc]
+                numbers, texts = zip(*rows, strict=True)
+                vectors = (127 * await to_thread.run_sync(self._embed, texts)).round().astype("int8")
+                await self._indexer.use(Index.add_vectors, zip(numbers, (x.tobytes() for x in vectors), strict=True))
         return False
 
-    async def fuse(
-        self, indexer: Indexer, query: str, keys: tuple[int, int], scores: Mapping[int, float]
-    ) -> dict[int, float]:
-        """Each kind of score counts for half, in standard deviations over the messages searched."""
-        await self.catch_up(indexer, keys, _MAX_WAIT_S)
-        rows = await indexer.use(lambda index: index.vectors(keys, _MAX_COMPARED))
+    async def fuse(self, query: str, keys: tuple[int, int], scores: Mapping[int, float]) -> dict[int, float]:
+        """Adds scores for meaning to those for words. Each counts for half, in standard deviations."""
+        await self.catch_up(keys, _MAX_WAIT_S)
+        rows = await self._indexer.use(Index.vectors, keys, _MAX_COMPARED)
         async with self._lock:
             return await to_thread.run_sync(self._fuse, query, rows, scores) if rows else dict(scores)
 
@@ -66,18 +63,17 @@ class Embedder:
         return {key: scores.get(key, 0) / spread + meaning.get(key, 0) for key in (*scores, *closest)}
 
     def _embed(self, texts: Sequence[str]) -> Any:
-        self._load()
+        tokenizer, model = self._loaded
         import numpy
 
-        encoded = self._tokenizer.encode_batch([text[:2000] for text in texts])
+        encoded = tokenizer.encode_batch([text[:2000] for text in texts])
         ids, mask = (numpy.array([getattr(x, name) for x in encoded], "int64") for name in ("ids", "attention_mask"))
-        tokens = self._model.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
+        tokens = model.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
         summed = (tokens * mask[:, :, None].astype("float32")).sum(axis=1)
         return summed / numpy.linalg.norm(summed, axis=1, keepdims=True)
 
-    def _load(self) -> None:
-        if self._model:
-            return
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
         advice = "Run `hermesd memory embeddings`, or turn `learning.embeddings` off."
         try:
             import onnxruntime
@@ -85,9 +81,9 @@ class Embedder:
 
             tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / FILES[0]))
             tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(256), tokenizers.Padding()
-            self._tokenizer = tokenizer.compile()
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1  # It works in the background, beside the user's builds.
-            self._model = onnxruntime.InferenceSession(self._folder / FILES[1], options, ["CPUExecutionProvider"])
+            model = onnxruntime.InferenceSession(self._folder / FILES[1], options, ["CPUExecutionProvider"])
+            return tokenizer.compile(), model
         except Exception as error:  # Both libraries raise bare exceptions.
             raise HermesError(f"The embedding model cannot be loaded: {error}. {advice}") from None

@@ -35,7 +35,7 @@ def render(fields: dict[str, Any], body: str) -> str:
 
 
 def _fields(head: str) -> dict[str, Any]:
-    """Field by field, so that a slip in one costs no other, and plain ones need no YAML library."""
+    """Parses field by field, so that a slip in one costs no other, and plain ones need no YAML library."""
     blocks: list[list[str]] = []
     for line in head.split("\n"):
         line = line.replace("\xa0", " ").rstrip()
@@ -64,7 +64,7 @@ def _field(block: str) -> tuple[str, Any]:
 
 
 def _yaml(text: str) -> Any:
-    """None where it is not YAML. Aliases are refused, since a few lines of them can stand for gigabytes."""
+    """Parses YAML, or returns None. Aliases are refused, since a few lines of them can stand for gigabytes."""
     import yaml
 
     try:

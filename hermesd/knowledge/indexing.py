@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import anyio
 from anyio import to_thread
@@ -23,6 +23,7 @@ from hermesd.workspace.git import project_of
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 MAX_MESSAGE_CHARS = 100_000
 _BATCH_MESSAGES = 300
@@ -39,12 +40,13 @@ class Indexer:
         if database.set_aside:
             index.discard(self._path)
 
-    async def use(self, work: Callable[[Index], T]) -> T:
-        """An index that is damaged, or of another format, is dropped and made again."""
+    async def use(self, work: Callable[[Index, *Arguments], T], *arguments: *Arguments) -> T:
+        """Runs work on the index, in a thread. An index that is damaged, or of another format, is made again."""
         async with self._using:
             with anyio.CancelScope(shield=True):
                 try:
-                    return await to_thread.run_sync(work, self._index or await self._open())
+                    self._index = self._index or await self._open()
+                    return await to_thread.run_sync(work, self._index, *arguments)
                 except (sqlite3.Error, OSError) as error:
                     if type(error) in (sqlite3.DatabaseError, sqlite3.IntegrityError):
                         self._drop()
@@ -52,14 +54,14 @@ class Indexer:
         raise AssertionError("A shielded scope is not cancelled")
 
     async def catch_up(self, project: str | None = None, idle_s: float = 0) -> int:
-        """For one project or all, and only the sessions that have been quiet for so long. Returns how many."""
+        """Indexes the sessions of one project, or of all, that have been quiet for so long. Returns how many."""
         if not idle_s:
             await self.use(lambda _: None)  # A new index puts every session behind.
         rows = await sessions.unindexed(self.database, time.time() - idle_s if idle_s else float("inf"))
+        if not rows:
+            return 0
         folders = {cwd for _, cwd in rows if cwd}
-        projects = (
-            await to_thread.run_sync(lambda: {cwd: str(project_of(Path(cwd))) for cwd in folders}) if rows else {}
-        )
+        projects = await to_thread.run_sync(lambda: {cwd: str(project_of(Path(cwd))) for cwd in folders})
         wanted = [(session, cwd) for session, cwd in rows if not cwd or project in (None, projects[cwd])]
         for session, cwd in wanted:
             async with self._catching_up:
@@ -69,7 +71,7 @@ class Indexer:
         return len(wanted)
 
     async def forget(self, session: str) -> None:
-        """Call it once the session has left the log."""
+        """Removes a session from the index. Call it once the session has left the log."""
         async with self._catching_up:
             await self._remove(session)
         await self._scrub()
@@ -87,16 +89,14 @@ class Indexer:
     async def _open(self) -> Index:
         if self._path.exists():
             try:
-                self._index = await to_thread.run_sync(Index, self._path, words.spread)
-                return self._index
+                return await to_thread.run_sync(Index, self._path, words.spread)
             except sqlite3.DatabaseError as error:
                 if isinstance(error, sqlite3.OperationalError):
                     raise
                 logger.warning("Making the search index again: %s", error)
         self._drop()
         await sessions.unindex_all(self.database)
-        self._index = await to_thread.run_sync(Index, self._path, words.spread)
-        return self._index
+        return await to_thread.run_sync(Index, self._path, words.spread)
 
     def _drop(self) -> None:
         if self._index:
@@ -105,7 +105,7 @@ class Indexer:
         index.discard(self._path)
 
     async def _remove(self, session: str) -> None:
-        await self.use(lambda index: index.remove(session))
+        await self.use(Index.remove, session)
         await sessions.indexed(self.database, session, 0)
 
     async def _scrub(self) -> None:
@@ -114,9 +114,9 @@ class Indexer:
             done = await self.use(lambda index: index.scrub(first=False))
 
     async def _follow(self, session: str, cwd: str, project: str) -> None:
-        progress = await self.use(lambda index: index.progress(session))
+        progress = await self.use(Index.progress, session)
         if progress and progress.cwd != cwd:
-            await self.use(lambda index: index.remove(session))
+            await self.use(Index.remove, session)
             progress = None
         position = done = progress.position if progress else 0
         batch: list[Message] = []
@@ -131,11 +131,8 @@ class Indexer:
                 batch.append(Message(role, at, clip(entry.text, MAX_MESSAGE_CHARS), setting))
                 calls, done = [], position
             if len(batch) == _BATCH_MESSAGES:
-                await self._add(session, cwd, project, batch, done)
+                await self.use(Index.add, session, cwd, project, batch, done)
+                batch = []
         if batch:
-            await self._add(session, cwd, project, batch, done)
+            await self.use(Index.add, session, cwd, project, batch, done)
         await sessions.indexed(self.database, session, position)
-
-    async def _add(self, session: str, cwd: str, project: str, batch: list[Message], position: int) -> None:
-        await self.use(lambda index: index.add(session, cwd, project, batch, position))
-        batch.clear()

@@ -17,7 +17,7 @@ from hermesd.store import learned
 from hermesd.store.database import Database
 from hermesd.store.learned import Edit, Lesson, State
 from hermesd.workspace import diffing, disk, merging
-from hermesd.workspace.content import Content
+from hermesd.workspace.content import Content, data_of, read_content
 from hermesd.workspace.proposal import rebase
 
 _REWORDED_RATIO = 80
@@ -30,7 +30,7 @@ class Ledger:
         self._lock = asyncio.Lock()
 
     async def learn(self, lesson: Lesson, *, suggest: bool = False) -> Lesson:
-        """It is recorded as a suggestion first, so that a crash cannot leave a change with no record."""
+        """Records a lesson, and then applies it unless `suggest`, so that a crash leaves no change unrecorded."""
         async with self._lock:
             with anyio.CancelScope(shield=True):
                 lesson = await learned.add(self.database, lesson)
@@ -122,11 +122,11 @@ def _change_entries(edits: list[Edit]) -> None:
 
 
 def _change_files(edits: list[Edit]) -> None:
-    """Around whatever a person has changed since. Every file is checked before any is written."""
+    """Makes the edits around whatever a person has changed since. Every file is checked before any is written."""
     writes = []
     for edit in edits:
         real = Path(os.path.realpath(edit.path))
-        now = Content.decode(found[0]) if (found := disk.read(real)) else None
+        now = read_content(real)
         before, after = (
             None if x is None else now.with_text(x) if now else Content.new(x) for x in (edit.before, edit.after)
         )
@@ -135,6 +135,6 @@ def _change_files(edits: list[Edit]) -> None:
         except merging.Conflict:
             raise HermesError(f"{edit.path} has changed in the same place since. Edit the file instead.") from None
     for real, content in writes:
-        disk.write(real, content.data if content else None)
+        disk.write(real, data_of(content))
         if content is None and real.parent.is_dir() and not any(real.parent.iterdir()):
             real.parent.rmdir()

@@ -1,6 +1,5 @@
 """What a project's sessions remember: which entries fit the prompt, and which of the rest a request calls for."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -12,19 +11,20 @@ from hermesd.core.suspicion import unhidden
 from hermesd.core.text import clip
 from hermesd.knowledge import notes, places, words
 from hermesd.knowledge.notes import Note
+from hermesd.workspace import disk
 
 _MAX_RECALLED = 5
 _TRUST = {"high": 2, "medium": 1}
 
 
-class Shelf(Struct, frozen=True):
+class MemoryFile(Struct, frozen=True):
     title: str
     path: Path
     budget_chars: int
 
 
 class Memory:
-    """Each entry is a line, as the model sees it. Blocking to make, so that a prompt then costs little."""
+    """A project's entries, a line each, as the model sees them. Making it blocks, so that a prompt costs little."""
 
     def __init__(self, always: Sequence[str] = (), rest: Sequence[str] = (), faults: Sequence[str] = ()) -> None:
         self.always, self.rest, self.faults = tuple(always), tuple(rest), tuple(faults)
@@ -36,38 +36,31 @@ class Memory:
 
 
 @lru_cache(maxsize=256)
-def shelves(home: Path, project: str) -> tuple[Shelf, Shelf, Shelf]:
+def memory_files(home: Path, project: str) -> tuple[MemoryFile, MemoryFile, MemoryFile]:
     return (
-        Shelf("user", places.user_path(home), 1500),
-        Shelf("global", places.memory_path(home, None), 1000),
-        Shelf("project", places.memory_path(home, project), 2500),
+        MemoryFile("user", places.user_path(home), 1500),
+        MemoryFile("global", places.memory_path(home, None), 1000),
+        MemoryFile("project", places.memory_path(home, project), 2500),
     )
 
 
 def stamp(home: Path, project: str) -> tuple[object, ...]:
-    """Changes whenever one of the files does. Cheap enough for the event loop."""
-    stamps: list[object] = []
-    for shelf in shelves(home, project):
-        try:
-            status = os.stat(shelf.path)
-            stamps.append((status.st_ino, status.st_mtime_ns, status.st_size))
-        except OSError:
-            stamps.append(None)
-    return tuple(stamps)
+    """A value that changes whenever one of the files does. Cheap enough for the event loop."""
+    return tuple(disk.stamp(file.path, follow_links=True) for file in memory_files(home, project))
 
 
 def load(home: Path, project: str) -> Memory:
-    """Blocking. What people wrote comes first, then what is surest, then what is newest."""
+    """Reads the files, and fills each budget with what people wrote, then the surest, then the newest. Blocks."""
     always: list[str] = []
     rest: list[str] = []
     faults = []
-    for shelf in shelves(home, project):
+    for file in memory_files(home, project):
         try:
-            found = notes.read(shelf.path)
+            found = notes.read(file.path)
         except HermesError as error:
             faults.append(f"A memory file was not used. {error}")
             continue
-        lines, room, chosen = [_line(shelf, note) for note in found], shelf.budget_chars, set()
+        lines, room, chosen = [_line(file, note) for note in found], file.budget_chars, set()
         order = [(not note.date, _TRUST.get(note.confidence, 0), note.date, n) for n, note in enumerate(found)]
         for *_, n in sorted(order, reverse=True):
             if len(lines[n]) <= room:
@@ -90,6 +83,6 @@ def find(found: Sequence[Note], text: str) -> list[Note]:
     return exact[:1] or [note for note in found if wanted and wanted in " ".join(note.text.casefold().split())]
 
 
-def _line(shelf: Shelf, note: Note) -> str:
-    label = ", ".join(filter(None, (shelf.title, note.date, "unsure" if note.confidence == "low" else "")))
+def _line(file: MemoryFile, note: Note) -> str:
+    label = ", ".join(filter(None, (file.title, note.date, "unsure" if note.confidence == "low" else "")))
     return f"- ({label}) {unhidden(clip(note.text, 2 * notes.MAX_ENTRY_CHARS))}".replace("\n", "\n  ")

@@ -14,12 +14,13 @@ from msgspec import Struct
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import SECRET, suspicion
 from hermesd.workspace import disk
-from hermesd.workspace.content import Content
+from hermesd.workspace.content import Content, read_content
 from hermesd.workspace.lines import to_lf, usual_ending
 
 Confidence = Literal["high", "medium", "low"]
 
 MAX_ENTRY_CHARS = 2000
+TASK_PREFIX = "Pending: "  # marks an entry in a memory file as work that is still to do
 _SEPARATOR = re.compile(r"(?:^|(?<=\r))[ \t]*§[ \t]*(?=[\r\n]|\Z)", re.MULTILINE)
 _FACTS = re.compile(r"\s*<!-- date: (\d{4}-\d\d-\d\d); source: ([^;\n]{1,80}); confidence: (\w+) -->")
 
@@ -52,7 +53,7 @@ def new(text: str, source: str, confidence: Confidence) -> Note:
 
 
 def check_safe(text: str) -> None:
-    """What is learned goes into every later prompt, and to whichever provider is then in use."""
+    """Refuses secrets and suspicious text, since what is learned goes into every later prompt, to any provider."""
     if SECRET.search(text):
         raise InvalidInput("Not saved: it seems to hold a secret. Say where the secret is kept instead.")
     if signs := suspicion(text):
@@ -117,8 +118,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _content(path: Path) -> Content:
-    found = disk.read(path)
-    content = Content.decode(found[0] if found else b"")
+    content = read_content(path) or Content.new("")
     if content.text is None:
         raise HermesError(f"{path} is not a text file. Save it as UTF-8.")
     return content

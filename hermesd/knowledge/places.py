@@ -9,13 +9,13 @@ from hermesd.workspace import git
 
 
 def project_folder(home: Path, project: str) -> Path:
-    """Outside the repository, so that nothing learned is committed by accident or planted by a clone."""
+    """A project's own folder. It is outside the repository, so that no commit leaks it and no clone plants it."""
     name = re.sub(r"[^\w.-]", "_", os.path.basename(project), flags=re.ASCII)[:40]
     return home / "projects" / f"{name}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:10]}"
 
 
 def memory_path(home: Path, project: str | None) -> Path:
-    """With no project, the file that every project sees."""
+    """A project's memory file, or with no project the one that every project sees."""
     return (project_folder(home, project) if project else home / "memories") / "MEMORY.md"
 
 

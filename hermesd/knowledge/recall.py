@@ -1,17 +1,15 @@
-"""Searching past sessions."""
+"""Ranks the messages of past sessions for a query. Whatever takes the index blocks."""
 
 import heapq
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import Struct
 
 from hermesd.knowledge import words
-from hermesd.knowledge.embeddings import Embedder
-from hermesd.knowledge.indexing import Indexer
-from hermesd.store import sessions
-from hermesd.store.index import EVERYTHING, NUMBER_BITS, Index, Message
+from hermesd.store.index import NUMBER_BITS, Index, Message
 from hermesd.store.sessions import SessionInfo
 
 # An answer often lies near the question's words, so a word that a message lacks counts in part from its neighbours,
@@ -34,30 +32,13 @@ class Hit(Struct, frozen=True):
     after: Message | None
 
 
-async def search(
-    indexer: Indexer, query: str, project: str | None, limit: int, embedder: Embedder | None = None, skip: str = ""
-) -> list[Hit]:
-    """With no project, all of them. `skip` is a session to leave out."""
-    if not (terms := words.terms(query)):
-        return []
-    await indexer.catch_up(project)
-    keys = await indexer.use(lambda index: index.keys_of(project)) if project else EVERYTHING
-    scores = await indexer.use(lambda index: _scores(_by_term(index, terms, keys), limit))
-    if embedder:
-        scores = await embedder.fuse(indexer, query, keys, scores)
-    found = await indexer.use(lambda index: _best(index, scores, limit, skip))
-    infos = await sessions.find_many(indexer.database, {session for session, *_ in found})
-    return [Hit(infos[row[0]], *row[1:]) for row in found if row[0] in infos]
-
-
 def excerpt(text: str, query: str, limit: int) -> str:
     """The stretch of a long message in which most of the query's words occur."""
     if len(text) <= limit:
         return text
     stems = [re.escape(stem) for stem in words.stems(query)]
-    found = (
-        [(m.start(), m[0].lower()) for m in re.finditer("|".join(stems), text, re.IGNORECASE)][:300] if stems else []
-    )
+    matches = re.finditer("|".join(stems), text, re.IGNORECASE) if stems else ()
+    found = [(match.start(), match[0].lower()) for match in islice(matches, 300)]
     lead = limit // 4
 
     def variety(start: int) -> int:
@@ -68,7 +49,7 @@ def excerpt(text: str, query: str, limit: int) -> str:
 
 
 def _by_term(index: Index, terms: Sequence[str], keys: tuple[int, int]) -> list[dict[int, float]]:
-    """Every message with a rare word, however old. A common word reaches the newest, and those with another too."""
+    """Scores each term's messages: all for a rare word; for a common one the newest, and those with another too."""
     quoted = [f'"{term[:-1]}"*' if term.endswith("*") else f'"{term}"' for term in terms]
     counts = {term: count for term in quoted if (count := index.count(term, keys, _MAX_SCORED))}
     found, room = {}, _MAX_SCORED
@@ -83,7 +64,9 @@ def _by_term(index: Index, terms: Sequence[str], keys: tuple[int, int]) -> list[
     return list(found.values())
 
 
-def _scores(by_term: list[dict[int, float]], limit: int) -> dict[int, float]:
+def scored(index: Index, terms: Sequence[str], keys: tuple[int, int], limit: int) -> dict[int, float]:
+    """Scores the messages that have any of the terms, and their neighbours."""
+    by_term = _by_term(index, terms, keys)
     own: dict[int, float] = defaultdict(float)
     around: dict[int, float] = defaultdict(float)  # by session
     for scores in by_term:
@@ -106,7 +89,7 @@ def _scores(by_term: list[dict[int, float]], limit: int) -> dict[int, float]:
     return total
 
 
-def _best(index: Index, scores: dict[int, float], limit: int, skip: str) -> list[_Found]:
+def best_of(index: Index, scores: dict[int, float], limit: int, skip: str) -> list[_Found]:
     skipped = progress.first_key >> NUMBER_BITS if (progress := index.progress(skip)) else None
     wanted = (key for key in scores if key >> NUMBER_BITS != skipped)
     keys = sorted(wanted, key=scores.__getitem__, reverse=True)[: _CANDIDATES + 5 * limit]

@@ -15,8 +15,8 @@ from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import suspicion, unhidden
 from hermesd.core.text import one_line
 from hermesd.knowledge import front_matter, places
-from hermesd.workspace import disk, git
-from hermesd.workspace.content import Content
+from hermesd.workspace import git
+from hermesd.workspace.content import read_content
 
 Origin = Literal["project", "state", "home", "bundled"]
 Status = Literal["draft", "active", "archived"]
@@ -80,7 +80,7 @@ def roots(home: Path, user_home: Path, cwd: Path) -> list[Root]:
 
 
 def discover(where: Sequence[Root]) -> Found:
-    """Of two skills with one name the earlier wins, but a person's always wins over a learned one."""
+    """Finds the skills. Of two with one name the earlier wins, but a person's always wins over a learned one."""
     skills: dict[str, Skill] = {}
     faults: list[str] = []
     for root in where:
@@ -127,11 +127,11 @@ def files_in(folder: Path, faults: list[str]) -> Iterator[str]:
 
 
 def read_text(path: Path) -> str:
-    if not (found := disk.read(path, MAX_FILE_BYTES)):
+    if not (content := read_content(path, MAX_FILE_BYTES)):
         raise InvalidInput(f"{path} does not exist.")
-    if (text := Content.decode(found[0]).text) is None:
+    if content.text is None:
         raise InvalidInput(f"{path} is not text.")
-    return text
+    return content.text
 
 
 def parse(text: str, path: Path, root: Root) -> Skill:

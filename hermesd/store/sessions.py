@@ -41,10 +41,9 @@ def appending(session: str, position: int, entries: Sequence[tuple[float, Entry]
 
 
 async def find(database: Database, session: str) -> SessionInfo:
-    rows = await database.read(f"SELECT {_COLUMNS} FROM sessions WHERE id = ?", session)
-    if not rows:
+    if not (found := await find_many(database, [session])):
         raise NotFound(f"There is no session {session}. `hermesd sessions list --all` shows those that exist.")
-    return _info(*rows[0])
+    return found[session]
 
 
 async def find_many(database: Database, ids: Collection[str]) -> dict[str, SessionInfo]:
@@ -103,7 +102,7 @@ async def delete(database: Database, session: str) -> None:
 
 
 async def prune_unused(database: Database) -> None:
-    """Editors open a session whenever their panel opens; most never get a prompt."""
+    """Deletes old sessions that never got a prompt. Editors open one whenever their panel opens."""
     sql = """DELETE FROM sessions WHERE title IS NULL AND updated_at < ?
         AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id AND body NOT LIKE '{"type":"spec",%')"""
     await database.write((sql, [(time.time() - _UNUSED_FOR_S,)]))
@@ -117,7 +116,7 @@ async def unindexed(database: Database, quiet_since: float) -> list[tuple[str, s
 
 
 async def indexed(database: Database, session: str, position: int) -> None:
-    """Unless its log has grown past that position meanwhile."""
+    """Notes that a session is indexed, unless its log has grown past that position meanwhile."""
     sql = """DELETE FROM unindexed WHERE session = ?1
         AND NOT EXISTS (SELECT 1 FROM entries WHERE session = ?1 AND position >= ?2)"""
     await database.write((sql, [(session, position)]))

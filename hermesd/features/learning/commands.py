@@ -61,16 +61,16 @@ async def _learned(turn: Turn, argument: str) -> str:
 
 async def on_memory(services: Services, author: Author, argument: str) -> str:
     action, _, text = argument.partition(" ")
-    shelves = memory.shelves(author.home, author.project or "")
-    found = {shelf: await to_thread.run_sync(notes.read, shelf.path) for shelf in shelves}
+    files = memory.memory_files(author.home, author.project or "")
+    found = {file: await to_thread.run_sync(notes.read, file.path) for file in files}
     if action == "add":
         everywhere, _, rest = text.partition(" ")
-        shelf, text = (shelves[0], rest) if everywhere == "--global" else (shelves[2], text)
-        if any(notes.same(note.text, text) for note in found[shelf]):
+        file, text = (files[0], rest) if everywhere == "--global" else (files[2], text)
+        if any(notes.same(note.text, text) for note in found[file]):
             return "That is known already."
-        lesson = author.memory(shelf.path, None, notes.new(text, author.source, "high"))
+        lesson = author.memory(file.path, None, notes.new(text, author.source, "high"))
     elif action == "forget":
-        fitting = [(shelf.path, note) for shelf, entries in found.items() for note in memory.find(entries, text)]
+        fitting = [(file.path, note) for file, entries in found.items() for note in memory.find(entries, text)]
         if len(fitting) != 1:
             raise InvalidInput(f"{'Several entries hold' if fitting else 'No entry holds'} that text.")
         lesson = author.memory(*fitting[0], None)
@@ -78,9 +78,9 @@ async def on_memory(services: Services, author: Author, argument: str) -> str:
         raise InvalidInput("Use `/memory`, `/memory add [--global] TEXT` or `/memory forget TEXT`.")
     else:
         rows = []
-        for shelf in filter(found.__getitem__, shelves):
-            rows += ["", f"**{shelf.title.capitalize()}** ({shelf.path})"]
-            rows += [f"- {one_line(note.text, 300)} _({note.provenance})_" for note in found[shelf][-_MAX_ROWS:]]
+        for file in filter(found.__getitem__, files):
+            rows += ["", f"**{file.title.capitalize()}** ({file.path})"]
+            rows += [f"- {one_line(note.text, 300)} _({note.provenance})_" for note in found[file][-_MAX_ROWS:]]
         return "\n".join(rows[1:]) or "Memory is empty. `/memory add TEXT` adds to this project's."
     return ledger.notice(await services.library.ledger.learn(lesson)).text
 

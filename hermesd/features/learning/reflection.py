@@ -136,7 +136,7 @@ def _touches_secret(call: CallEnded) -> bool:
 
 def what_is_known(home: Path, project: str, about: str) -> dict[str, tuple[Path, Note]]:
     """Returns all memory entries where they are few, else those nearest to the subject. Blocking."""
-    found = [(shelf.path, note) for shelf in memory.shelves(home, project) for note in notes.read(shelf.path)]
+    found = [(file.path, note) for file in memory.memory_files(home, project) for note in notes.read(file.path)]
     if len(found) > 40:
         found = [found[n] for n in words.most_relevant(about, [note.text for _, note in found], 40)]
     return {f"m{number}": entry for number, entry in enumerate(found, 1)}
@@ -235,14 +235,14 @@ def _memory_lesson(item: Proposed, known: Known, author: Author, confidence: Con
     old_path, old = known.entries.get(item.replaces or "", (path, None))
     new = None
     if item.kind != "forget":
-        new = notes.new(f"Pending: {item.text}" if item.kind == "task" else item.text, author.source, confidence)
+        new = notes.new(notes.TASK_PREFIX + item.text if item.kind == "task" else item.text, author.source, confidence)
         old = old if old_path == path else None  # What holds in one project does not overturn what holds elsewhere.
         if any(notes.same(note.text, new.text) for note in notes.read(path)):
             raise InvalidInput("It is known already.")
     elif old is None:
         raise InvalidInput("There is no such entry.")
     # What a person wrote or said is not overruled by less, but a task may be seen to be done.
-    outranked = old and old.confidence == "high" != confidence and not old.text.startswith("Pending: ")
+    outranked = old and old.confidence == "high" != confidence and not old.text.startswith(notes.TASK_PREFIX)
     return author.memory(path if new else old_path, old, new), bool(old and (outranked or not old.date))
 
 

@@ -59,7 +59,7 @@ class MemoryTool(Tool, frozen=True):
         return Outcome(remark)
 
     def _lesson(self, author: Author, evidence: list[Evidence]) -> tuple[Lesson | None, str]:
-        user, shared, own = (shelf.path for shelf in memory.shelves(author.home, author.project or ""))
+        user, shared, own = (file.path for file in memory.memory_files(author.home, author.project or ""))
         scope = self.scope or ("global" if self.target == "user" else "project")
         path = own if scope == "project" else user if self.target == "user" else shared
         old = None
