@@ -1,11 +1,12 @@
-"""Puts the gate's questions to the user, and records what they grant."""
+"""Puts questions to the user, from the gate or about a server, and records what they grant."""
 
+import secrets
 from collections.abc import Sequence
 
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import CallView
+from hermesd.core.entries import CallEnded, CallView
 from hermesd.core.errors import HermesError, Rejected
-from hermesd.core.events import CallAllowed
+from hermesd.core.events import CallAllowed, CallStarted
 from hermesd.core.frontend import Option, Permission, Reply
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
@@ -17,6 +18,8 @@ from hermesd.store.grants import Grant
 ALLOW = Option("allow", "Allow", "allow_once")
 REJECT = Option("reject", "Reject", "reject_once")
 _ALWAYS = "allow-always"
+_NOT_NOW = Option("reject", "Not now", "reject_once")
+_NEVER = Option("reject-always", "Never in this project", "reject_always")
 
 
 async def judge(turn: Turn, effect: Effect) -> Verdict:
@@ -80,3 +83,21 @@ async def accepted(turn: Turn, reply: Reply, offer: Sequence[Grant]) -> bool:
 
 def remark(feedback: str) -> str:
     return f"\nThe user says: {feedback}" if feedback else ""
+
+
+async def ask_lasting(
+    turn: Turn, title: str, notes: tuple[str, ...], *, yes: Grant, no: Grant, label: str, outcome: str
+) -> bool | None:
+    """Asks, and returns None for "not now". `label` names the option that allows it; `outcome` is then shown."""
+    call_id, view, allowed = f"server-{secrets.token_hex(6)}", CallView(title), False
+    always = Option("allow-always", label, "allow_always")
+    turn.publish(CallStarted(call_id, view))
+    try:
+        reply = await turn.ask(Permission(call_id, view, (always, _NOT_NOW, _NEVER), notes=notes, advisory=True))
+        allowed = reply.choice == always.id
+        if not allowed and reply.choice != _NEVER.id:
+            return None
+        await grants.add(turn.database, turn.project, [yes if allowed else no])
+        return allowed
+    finally:
+        turn.publish(CallEnded(call_id, allowed, outcome if allowed else "Not used.", view))

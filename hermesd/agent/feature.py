@@ -10,8 +10,7 @@ from hermesd.agent.services import Services
 from hermesd.agent.session import Session
 from hermesd.agent.tool import Call, Listing, Outcome, Tool
 from hermesd.agent.turn import Turn
-from hermesd.core.config import Config
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import Config, McpServerConfig
 from hermesd.core.entries import Began, Compacted, Part, Spec
 from hermesd.core.events import StopReason
 from hermesd.core.frontend import Frontend, Peer

@@ -1,15 +1,22 @@
-"""The features and tools that the runtime has installed, and which of the tools a session may use."""
+"""The features and tools that the runtime has installed, and which of the tools a session may use.
+
+Tools are switched by name. A name is a tool, a built-in toolset, or a set from config, which may hold any of these.
+"""
 
 import operator
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from hermesd.agent import toolsets
 from hermesd.agent.feature import Feature
 from hermesd.agent.registry import Registry
 from hermesd.agent.session import Session
 from hermesd.agent.tool import Listing
+from hermesd.core.config import ToolsConfig
+from hermesd.core.errors import InvalidInput
+
+_EVERY = "all"
 
 
 class Installed(Struct):
@@ -47,9 +54,9 @@ def tools(session: Session) -> Registry:
     sources = history.tools, history.spec, config, session.project, *(x.tools_of(session) for x in features(session))
     if not chosen.sources or any(map(operator.is_not, sources, chosen.sources)):
         listings = [x for x in all_tools(session) if history.spec.serves == "owner" or not x.owner_only]
-        switches = toolsets.switches(config.tools, (session.project, session.info.cwd), history.tools)
+        switches = _switches(config.tools, (session.project, session.info.cwd), history.tools)
         switches += [(name, False) for name in history.spec.withheld]
-        chosen.sources, chosen.registry = sources, Registry(toolsets.select(listings, config.tools, switches))
+        chosen.sources, chosen.registry = sources, Registry(_select(listings, config.tools, switches))
     return chosen.registry
 
 
@@ -59,5 +66,38 @@ async def wait_for_tools(session: Session) -> None:
 
 
 def check_names(session: Session, names: Iterable[str]) -> None:
-    """Raises InvalidInput for a name that is no tool and no toolset."""
-    toolsets.check(names, all_tools(session), session.config.tools, session.services.state(Installed).late_toolsets)
+    """Raises InvalidInput for an unknown tool or toolset. Within a late toolset, any name passes."""
+    listings, late = all_tools(session), session.services.state(Installed).late_toolsets
+    sets = {_EVERY, "plugins", *late, *session.config.tools.sets, *(x.toolset for x in listings if x.toolset)}
+    known = sets | {listing.spec.name for listing in listings if listing.toolset}
+    for name in names:
+        if name not in known and name.replace("_", "-").partition("-")[0] not in late:
+            raise InvalidInput(f"There is no tool or toolset {name!r}. The toolsets are: {', '.join(sorted(sets))}.")
+
+
+def _switches(config: ToolsConfig, folders: Iterable[str], chosen: Mapping[str, bool]) -> list[tuple[str, bool]]:
+    """Lists what is switched on or off: by the config, the project, then the session. Later ones win."""
+    here = set(folders)
+    own = [found for folder, found in config.projects.items() if os.path.realpath(os.path.expanduser(folder)) in here]
+    configured = [
+        (name, on) for x in (config, *own) for on in (False, True) for name in (x.enabled if on else x.disabled)
+    ]
+    return [*configured, *chosen.items()]
+
+
+def _select(listings: Sequence[Listing], config: ToolsConfig, settings: Iterable[tuple[str, bool]]) -> list[Listing]:
+    off: set[str] = set()
+    for name, on in settings:
+        named = {listing.spec.name for listing in _members(name, listings, config)}
+        off = off - named if on else off | named
+    return [listing for listing in listings if listing.spec.name not in off]
+
+
+def _members(name: str, listings: Sequence[Listing], config: ToolsConfig) -> list[Listing]:
+    names, waiting = set(), [name]
+    while waiting:
+        if (current := waiting.pop()) not in names:
+            names.add(current)
+            waiting += config.sets.get(current, ())
+    # The tool that finds the others is in no set, and stays.
+    return [x for x in listings if x.toolset and names & {_EVERY, x.spec.name, x.toolset, x.toolset.partition("-")[0]}]

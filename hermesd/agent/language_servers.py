@@ -7,7 +7,7 @@ from pathlib import Path
 from anyio import to_thread
 from msgspec import structs
 
-from hermesd.agent.consent import ask_lasting
+from hermesd.agent.approval import ask_lasting
 from hermesd.agent.turn import Turn
 from hermesd.languages import detection
 from hermesd.languages.detection import ServerSpec, family_of

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hermesd.agent import folder_instructions, installed, system_prompt, turn_start
+from hermesd.agent import installed, system_prompt, turn_start
 from hermesd.agent.calls import Step, only_reads, run_calls
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import Answered, Noted, Part, Spent
@@ -44,7 +44,7 @@ async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS
             return _REASONS[completion.finish]
         refusal = None if completion.finish == "stop" else _CUT_OFF
         steps = await run_calls(turn, answer.calls, model.result_limit_chars(len(answer.calls)), refusal)
-        await folder_instructions.add(turn, _touched(steps))
+        await system_prompt.add_folder_instructions(turn, _touched(steps))
         worst = repeats.count(steps)
         if worst >= MAX_REPEATS:
             await turn.notify(f"Stopped: the model repeated the same failing call {worst} times.")

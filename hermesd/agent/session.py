@@ -2,23 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
+from typing import Any
 
 import anyio
 from anyio import to_thread
 from msgspec import structs
 
 from hermesd.agent.history import History
-from hermesd.agent.runner import TurnRunner
 from hermesd.agent.services import Services, State
 from hermesd.agent.subscribers import Subscribers
 from hermesd.core.config import EFFORTS, MODES, Config, Effort, Mode
-from hermesd.core.entries import Configured, Entry
+from hermesd.core.entries import Configured, Entry, Part
 from hermesd.core.errors import InvalidInput, NoModel, NotFound
-from hermesd.core.events import TitleChanged
+from hermesd.core.events import StopReason, TitleChanged
 from hermesd.core.frontend import Frontend, Peer
-from hermesd.core.tasks import Tasks
+from hermesd.core.tasks import Task, Tasks
 from hermesd.environments.jobs import Jobs
 from hermesd.providers.targets import Models, resolve_models, target_named
 from hermesd.settings import load_config
@@ -28,6 +28,45 @@ from hermesd.store.sessions import SessionInfo
 from hermesd.workspace.seen import Seen
 
 DELETED = "This session has been deleted. Start a new one."
+
+
+class TurnRunner:
+    def __init__(self) -> None:
+        self.steering: list[Sequence[Part]] | None = None  # messages for the running turn, while it takes any
+        self._tasks = Tasks()
+        self._turn: Task[StopReason] | None = None
+        self._cancels = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._turn and not self._turn.done)
+
+    @property
+    def cancelling(self) -> bool:
+        """Whether the turn has been cancelled, and has yet to end."""
+        return bool(self._turn and self.busy and self._turn.cancelled)
+
+    async def run(self, work: Callable[[], Coroutine[Any, Any, StopReason]]) -> StopReason:
+        """Runs a turn in a task of its own, so a caller that stops waiting does not stop it."""
+        cancels = self._cancels
+        while self.cancelling:
+            await self.idle()
+        if self._cancels != cancels:  # A cancel is also meant for a prompt that was waiting for its turn.
+            return "cancelled"
+        if self.busy:
+            raise InvalidInput("This session is in the middle of a turn. Wait for it, or cancel it first.")
+        self.steering, self._turn = [], self._tasks.start(work(), awaited=True)
+        return await self._turn.result() or "cancelled"
+
+    def cancel(self) -> None:
+        self._cancels += 1
+        if self._turn:
+            self._turn.cancel()
+
+    async def idle(self) -> None:
+        """Waits until the running turn, if there is one, has ended."""
+        if self._turn:
+            await self._turn.wait()
 
 
 class Session:

@@ -3,20 +3,20 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from hermesd.agent.decisions import decision
 from hermesd.agent.session import Session
 from hermesd.core.config import Mode
-from hermesd.core.entries import Edited, Entry, Noticed
+from hermesd.core.entries import Decided, Edited, Entry, Noticed
 from hermesd.core.errors import NotFound
 from hermesd.core.events import Event
 from hermesd.core.frontend import Frontend, Permission, Question, Reply
+from hermesd.core.text import clip
 from hermesd.knowledge.authoring import Author
-from hermesd.policy.paths import Territory
+from hermesd.policy.paths import Territory, leads_to_secret
 from hermesd.providers.presets import key_variables
 from hermesd.providers.targets import Models
 from hermesd.store import grants
 from hermesd.store.grants import Grant
-from hermesd.workspace import git, worktrees
+from hermesd.workspace import diffing, git, worktrees
 from hermesd.workspace.files import Files
 from hermesd.workspace.landing import Lander
 
@@ -76,7 +76,7 @@ class Turn:
         if unattended and isinstance(request, Permission) and request.advisory:
             return Reply()
         reply = await self.session.subscribers.ask(request, self.frontend)
-        if decided := decision(request, reply):
+        if decided := _decision(request, reply):
             await self.commit(decided)
         return reply
 
@@ -95,3 +95,24 @@ class Turn:
     def edited(self) -> Edited:
         """Returns an entry for changes that this turn makes, still without its files."""
         return Edited((), turn=self.top.began_at, branch=git.branch_of(self.cwd))
+
+
+def _decision(request: Permission | Question, reply: Reply) -> Decided | None:
+    """Makes the entry for an answer. A plain yes, or no answer at all, gets none."""
+    if isinstance(request, Question):
+        said = f"{reply.choice or ''} {reply.feedback}".strip()
+        return Decided(f"Asked: {request.text}", words=said) if said else None
+    chosen = next((option for option in request.options if option.id == reply.choice), None)
+    if chosen is None or request.advisory or reply.unattended:
+        return None
+    rejected = chosen.kind.startswith("reject")
+    taken = () if rejected else reply.accepted_hunks
+    hunks = [hunk for hunk in request.hunks if taken is not None and hunk.id not in taken]
+    refused = "".join(
+        f"{hunk.path}\n{clip(diffing.unified(clip(hunk.old_text, 600), clip(hunk.new_text, 600)), 1000)}"
+        for hunk in hunks[:5]
+    )
+    if hunks and any(leads_to_secret(Path(hunk.path)) for hunk in request.hunks):
+        refused = "\n".join(dict.fromkeys(hunk.path for hunk in hunks[:5]))
+    refused = refused or (clip(request.view.command or request.view.title, 1000) if rejected else "")
+    return Decided(request.view.title, refused, reply.feedback) if refused or reply.feedback else None

@@ -11,7 +11,7 @@ import click
 
 from hermesd.cli.home import home
 from hermesd.cli.output import json_option, say, say_json, warn
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.mcp import definitions, project_file
 from hermesd.mcp.definitions import Definition

@@ -14,7 +14,7 @@ from pathlib import Path
 from anyio import to_thread
 from msgspec import Struct
 
-from hermesd.core.config.terminal import TerminalConfig
+from hermesd.core.config import TerminalConfig
 from hermesd.core.errors import HermesError
 from hermesd.environments import git
 from hermesd.environments.orphans import MARKER

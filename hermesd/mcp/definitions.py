@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct, structs
 
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import SECRET, SECRET_NAME
 from hermesd.mcp import project_file

@@ -19,7 +19,7 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import McpServerConfig
 from hermesd.core.text import one_line
 from hermesd.mcp.definitions import Failure, Launch
 

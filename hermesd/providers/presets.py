@@ -12,8 +12,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from hermesd import plugins
-from hermesd.core.config import Api, Config, ProviderConfig
-from hermesd.core.config.web import BRAVE_KEY
+from hermesd.core.config import BRAVE_KEY, Api, Config, ProviderConfig
 from hermesd.core.errors import InvalidInput
 
 EMBEDDED = "embedded"

@@ -10,7 +10,7 @@ from hermesd.agent import checks, installed, loop
 from hermesd.agent.feature import Command
 from hermesd.agent.session import DELETED, Session
 from hermesd.agent.turn import Turn
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Answered, Configured, Entry, Part, Planned
 from hermesd.core.errors import NotFound
 from hermesd.core.events import Event, StopReason, TextStreamed, TitleChanged, TurnChanged

@@ -15,8 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from hermesd.core.config import parse_config
-from hermesd.core.config.web import WebConfig
+from hermesd.core.config import WebConfig, parse_config
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.tools.web import fetching
 from hermesd.tools.web.addresses import Url, is_public

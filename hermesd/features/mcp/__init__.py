@@ -6,10 +6,9 @@ from hermesd.agent.feature import Command, Feature
 from hermesd.agent.session import Session
 from hermesd.agent.tool import Listing
 from hermesd.agent.turn import Turn
-from hermesd.core.config import Config
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import Config, McpServerConfig
 from hermesd.core.frontend import Peer
-from hermesd.features.mcp.pool import ServerPool
+from hermesd.features.mcp.server import ServerPool
 from hermesd.features.mcp.session_servers import SessionServers
 
 

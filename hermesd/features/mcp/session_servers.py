@@ -15,8 +15,7 @@ from hermesd.agent.feature import Command
 from hermesd.agent.session import Session
 from hermesd.agent.tool import Listing
 from hermesd.agent.turn import Turn
-from hermesd.core.config import Config
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import Config, McpServerConfig
 from hermesd.core.entries import Noted, Part
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.events import CommandsChanged
@@ -24,8 +23,7 @@ from hermesd.core.frontend import Peer
 from hermesd.core.tasks import Tasks
 from hermesd.core.text import count, one_line
 from hermesd.features.mcp import prompts, tools, trust
-from hermesd.features.mcp.pool import ServerPool
-from hermesd.features.mcp.server import Server
+from hermesd.features.mcp.server import Server, ServerPool
 from hermesd.mcp import definitions, project_file
 from hermesd.mcp.definitions import Definition, Failure, Launch
 from hermesd.providers.presets import key_variables

@@ -6,7 +6,7 @@ It covers one exact definition, and no mode stands in for it.
 import json
 from collections.abc import Collection
 
-from hermesd.agent.consent import ask_lasting
+from hermesd.agent.approval import ask_lasting
 from hermesd.agent.turn import Turn
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line

@@ -15,7 +15,7 @@ from acp.connection import Connection
 
 from hermesd import __version__
 from hermesd.core import extensions
-from hermesd.core.config.mcp import McpServerConfig
+from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Part, Spec
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer

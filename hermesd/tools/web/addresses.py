@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from anyio import to_thread
 from msgspec import Struct
 
-from hermesd.core.config.web import network_of
+from hermesd.core.config import network_of
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import one_line
 

@@ -11,7 +11,7 @@ from anyio import to_thread
 from msgspec import Struct
 
 from hermesd import __version__
-from hermesd.core.config.web import WebConfig
+from hermesd.core.config import WebConfig
 from hermesd.core.errors import HermesError
 from hermesd.core.text import one_line
 from hermesd.tools.web.addresses import Url, resolve

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from hermesd.agent.tool import Call, Outcome, Tool
 from hermesd.agent.turn import Turn
-from hermesd.core.config.web import BRAVE_KEY
+from hermesd.core.config import BRAVE_KEY
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import SECRET

@@ -1,15 +1,14 @@
 """The shape of config.toml, and errors that name the mistake."""
 
 import difflib
+import ipaddress
+import re
 import tomllib
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct, inspect
 
-from hermesd.core.config.mcp import McpServerConfig
-from hermesd.core.config.terminal import TerminalConfig
-from hermesd.core.config.web import WebConfig
 from hermesd.core.errors import InvalidInput
 
 Mode = Literal["ask", "accept-edits", "plan", "auto"]
@@ -25,9 +24,10 @@ MODES: dict[Mode, str] = {
 }
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
-_Tokens = Annotated[int, Meta(gt=0)]
+_Count = Annotated[int, Meta(gt=0)]
 _Positive = Annotated[float, Meta(gt=0)]
 _Dollars = Annotated[float, Meta(ge=0)]
+BRAVE_KEY = "BRAVE_SEARCH_API_KEY"
 
 
 class Price(Struct, frozen=True):
@@ -42,8 +42,8 @@ class Price(Struct, frozen=True):
 class Traits(Struct, frozen=True):
     """Facts about a model. None means unknown, so that one source can fill the gaps of another."""
 
-    context_window: _Tokens | None = None
-    max_output_tokens: _Tokens | None = None
+    context_window: _Count | None = None
+    max_output_tokens: _Count | None = None
     vision: bool | None = None
     tool_format: ToolFormat | None = None
     price: Price | None = None
@@ -103,10 +103,97 @@ class ToolsConfig(Switches, frozen=True):
 
 
 class DelegationConfig(Struct, frozen=True):
-    max_steps: Annotated[int, Meta(gt=0)] = 50
-    max_parallel: Annotated[int, Meta(gt=0)] = 3
+    max_steps: _Count = 50
+    max_parallel: _Count = 3
     max_depth: Annotated[int, Meta(gt=0, le=5)] = 1
     model: str | None = None
+
+
+class WebConfig(Struct, frozen=True):
+    allow_private: tuple[str, ...] = ()  # host names, addresses and networks
+    timeout_s: _Positive = 30
+    searxng_url: str | None = None
+    brave_api_key: str | None = None
+    brave_url: str = "https://api.search.brave.com/res/v1/web/search"
+
+    def __post_init__(self) -> None:
+        for entry in self.allow_private:
+            if network_of(entry) is None and not re.fullmatch(r"[\w.-]*[^\W\d][\w.-]*", entry):
+                raise ValueError(
+                    f"allow_private has {entry!r}, but takes only host names, addresses and networks, such as "
+                    '"localhost", "127.0.0.1" or "10.0.0.0/8"'
+                )
+        for name, url in (("searxng_url", self.searxng_url), ("brave_url", self.brave_url)):
+            if url is not None and not re.match(r"https?://[^/\s]", url):
+                raise ValueError(f"{name} must start with http:// or https://")
+
+
+def network_of(entry: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network | None:
+    try:
+        return ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        return None
+
+
+class TerminalConfig(Struct, frozen=True):
+    backend: Literal["local", "sandbox", "ssh", "docker", "apptainer"] = "local"
+    host: str = ""
+    image: str = ""
+    program: str = ""  # in place of bwrap, ssh, docker or apptainer
+    options: tuple[str, ...] = ()  # further arguments for that program
+    allow_unix_sockets: bool = False
+
+    def __post_init__(self) -> None:
+        if self.backend == "ssh" and not self.host:
+            raise ValueError('the ssh backend needs `host`, such as host = "me@build-box"')
+        if self.backend in ("docker", "apptainer") and not self.image:
+            raise ValueError(f"the {self.backend} backend needs `image`")
+        if self.backend == "local" and (self.host or self.image or self.program or self.options):
+            raise ValueError("commands would run on this machine; set `backend`, or remove the other keys")
+        if self.host.startswith("-") or self.image.startswith("-"):
+            raise ValueError("`host` and `image` are names; put arguments in `options`")
+
+    @property
+    def place(self) -> str:
+        """Where commands run, if not on this system."""
+        return {"ssh": f"on {self.host}", "local": "", "sandbox": ""}.get(self.backend, f"in {self.image}")
+
+
+class SamplingConfig(Struct, frozen=True):
+    """What a server may ask of the user's models."""
+
+    enabled: bool = True
+    models: tuple[str, ...] = ()  # by default, the auxiliary model alone
+    per_minute: _Count = 10
+    max_input_tokens: _Count = 32_000
+    max_output_tokens: _Count = 4096
+
+
+class OAuthConfig(Struct, frozen=True):
+    """Needed only where the authorization server does not let clients register themselves."""
+
+    issuer: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    redirect_uri: str | None = None
+    scopes: tuple[str, ...] | None = None
+
+
+class McpServerConfig(Struct, frozen=True):
+    """One server. Its keys are checked together only when it is wanted, so that one mistake stops one server."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    enabled: bool = True
+    timeout_s: _Positive = 300
+    connect_timeout_s: _Positive = 60
+    sampling: SamplingConfig = SamplingConfig()
+    oauth: OAuthConfig = OAuthConfig()
+    cwd: str | None = None
+    type: Literal["stdio", "http", "sse"] | None = None
 
 
 class Config(Struct, frozen=True):
