@@ -48,13 +48,13 @@ class Copies:
             settled_ns = time.time_ns() - CLOCK_TICK_NS
             fresh = self._from_git(scan.repositories, sizes, run_git)
             room = MAX_COPIED_BYTES - sum(files[p].size for p in kept if isinstance(self._places[kept[p]], tuple))
-            for path in sorted(sizes.keys() - fresh.keys(), key=sizes.__getitem__):
+            for path in sorted((path for path in sizes if path not in fresh), key=sizes.__getitem__):
                 if (room := room - sizes[path]) < 0:
                     break
                 with contextlib.suppress(HermesError, OSError):
                     if found := disk.read(Path(path)):
                         fresh[path] = self._add(found[0])
-            self._known |= {p: (files[p], blob) for p, blob in fresh.items() if files[p].ctime_ns < settled_ns}
+            self._known.update((p, (files[p], blob)) for p, blob in fresh.items() if files[p].ctime_ns < settled_ns)
             return kept | fresh
 
     def read(self, blobs: Collection[str], run_git: Git) -> dict[str, bytes]:

@@ -5,9 +5,11 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from hermesd.core.errors import HermesError
 from hermesd.environments.git import Git
@@ -24,7 +26,8 @@ _CACHES = frozenset({
 _OUR_TEMPORARY = re.compile(r"\.hermesd-\w{12}\.tmp")
 
 
-class Status(NamedTuple):
+# There may be hundreds of thousands, and the garbage collector would stall every editor to walk them.
+class Status(Struct, frozen=True, gc=False):
     mode: int
     size: int = 0
     mtime_ns: int = 0
@@ -79,6 +82,12 @@ class Scan:
                 else:
                     self.cut_short |= not is_ignored
         self._follow_names()
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self.watched, self.ignored)
+
+    def get(self, path: str) -> Status | None:
+        return self.watched.get(path) or self.ignored.get(path)
 
     def _follow_names(self) -> None:
         """In a folder that is not listed, looks at just the paths that the command spells out."""

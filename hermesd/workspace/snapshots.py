@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Container, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
@@ -55,19 +56,15 @@ class Snapshot:
 
     def compare(self) -> Comparison:
         before, after = self.before, self._scan()
-        now: dict[str, Status | None] = {**after.ignored, **after.watched}
-        for path, status in (before.watched | before.ignored).items():
-            if path not in now:
-                now[path] = _status_now(path, status, after)
-        ignored = [path for path, status in before.ignored.items() if now[path] != status]
-        emptied = any(now[path] is None for path in ignored)
-        new_ignored = after.ignored.keys() - before.ignored.keys() - before.watched.keys()
-        ignored += [path for path in sorted(new_ignored) if self._may_differ(path, None, now[path])]
-        suspects = {
+        # Only what has changed is gathered and sorted: one such call on all paths would stall every editor.
+        changed = {
             path: (old, new)
-            for path in sorted({*before.watched, *after.watched} - before.ignored.keys())
-            if self._may_differ(path, old := before.watched.get(path), new := now[path])
+            for path in chain(before, (path for path in after if not before.get(path)))
+            if self._may_differ(path, old := before.get(path), new := after.get(path) or _status_now(path, old, after))
         }
+        ignored = {path for path, (old, _) in changed.items() if path in (before if old else after).ignored}
+        emptied = any(changed[path][1] is None for path in ignored)
+        suspects = {path: changed[path] for path in sorted(changed.keys() - ignored)}
         differences = self._read(suspects)
         holders = {blob: path for path, blob in self._blobs.items() if scrub(path) == path}
         for difference in differences:
@@ -81,7 +78,7 @@ class Snapshot:
         for top, size in self._reflogs.items():
             switched |= git.checked_out_since(self._git, top, size)
         own = [x for x in differences if not (x.path in switched and _is_checkout(x, *switched[x.path]))]
-        return Comparison(own, ignored, bool(switched), before.cut_short or after.cut_short)
+        return Comparison(own, sorted(ignored), bool(switched), before.cut_short or after.cut_short)
 
     def _may_differ(self, path: str, old: Status | None, new: Status | None) -> bool:
         if old is None:
@@ -132,7 +129,7 @@ def _node_edit(path: str, old: Status | None, new: Status | None) -> NodeEdit | 
     return NodeEdit(path, sides[0], sides[1]) if sides[0] != sides[1] else None
 
 
-def _status_now(path: str, earlier: Status, scan: Scan) -> Status | None:
+def _status_now(path: str, earlier: Status | None, scan: Scan) -> Status | None:
     """The status of a path that the scan does not list. It is gone, unless its folder was not read."""
     try:
         return status_of(path) if path in scan.unread or _is_below(path, scan.unread) else None

@@ -7,7 +7,7 @@ import time
 
 from tests.benchmarks.rig import compared, installed, measure, warm
 from tests.knowledge.shelves import skill
-from tests.support.installation import commit_all
+from tests.support.installation import commit_all, git
 from tests.support.model import Reply, call
 from tests.workspace.scenes import replace, turn
 
@@ -17,6 +17,9 @@ def repository(hermesd, model, project, files):
         (folder := project / f"d{number // 1000}/e{number // 50}").mkdir(parents=True, exist_ok=True)
         (path := folder / f"f{number}.txt").write_text(f"file {number}\n")
         os.utime(path, (time.time() - 60,) * 2)
+    git(project, "init", "-q")
+    git(project, "config", "gc.autoDetach", "false")  # Or git would still be packing the commit during the measurement.
+    git(project, "config", "maintenance.autoDetach", "false")
     commit_all(project)
 
     def work():
