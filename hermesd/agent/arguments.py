@@ -1,9 +1,14 @@
-"""Fits the arguments that a model sends to a tool's schema. It forgives only what has a single meaning."""
+"""Fits the arguments that a model sends to a tool's schema, and judges those that the tool does not know.
+
+It forgives only what has a single meaning.
+"""
 
 import ast
 import contextlib
+import difflib
 import re
 import shlex
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,7 +16,7 @@ import msgspec
 
 from hermesd.agent.tool import Tool
 from hermesd.core.errors import InvalidInput
-from hermesd.core.text import parse_json
+from hermesd.core.text import one_line, parse_json
 from hermesd.providers.exchange import Json
 
 _Tool = TypeVar("_Tool", bound=Tool)
@@ -44,6 +49,24 @@ _OTHER_CHOICES |= {"file": "files", "find": "files", "grep": "content"}
 _TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _MAX_LITERAL_CHARS = 20_000
+# These describe a call, and ask for nothing.
+_REMARK = re.compile(
+    r"\w*(description|explanation|reason|reasoning|rationale|justification|thought|thinking|summary|comment|title)s?"
+    r"|desc|why|purpose|intent|intention|goal|(instruction|note|label|tag)s?|message|category|priority|importance"
+    r"|confidence|language|lang|linecount|taskprogress|activeform|(security)?risk(level)?|(tool)?(call)?id|toolname"
+    r"|toolaction|verbose|randomstring|dummy|placeholder"
+)
+# With these values, these ask for what the tools do anyway.
+_ALREADY_SO = {
+    "append|dryrun|preview|backup|pty|tty|interactive|sudo|regex|useregex|readonly|crossprofile|requiresapproval"
+    "|notifyoncomplete|isinput|background|isbackground|runinbackground|replaceall|dangerouslydisablesandbox": "false",
+    "overwrite|force|create|create(parent)?(dirs|directories|s)|mkdirs?|makedirs|parents|wait|blocking|captureoutput"
+    "|safetoautorun": "true",
+    "encoding": "utf8",
+    "mode": "w write overwrite rewrite replace",
+    "shell": "true bash binbash",
+    "expectedreplacements": "1",
+}
 
 
 @cache
@@ -160,3 +183,36 @@ def _literal(text: str, kind: str) -> Any:
     if text.startswith(("[", "{")):
         raise InvalidInput(f"{text[:80]!r} is not valid JSON, so nothing ran. Send the call again.")
     return text
+
+
+def refuse_misspelt(tool: str, unknown: Json, missing: Collection[str]) -> None:
+    """Raises if an argument seems meant for one of the tool's own that the call lacks."""
+    for name, value in unknown.items():
+        meant = difflib.get_close_matches(name[:80].lower(), missing, n=1, cutoff=0.7)
+        if meant and value and not _is_harmless(name, value):
+            raise InvalidInput(f"{tool} has no argument `{name[:80]}`, so nothing ran. Did you mean `{meant[0]}`?")
+
+
+def refuse_meaningful(tool: str, unknown: Json, own: Collection[str]) -> None:
+    """Raises if an argument could have changed what the call does."""
+    if names := [name for name, value in unknown.items() if not _is_harmless(name, value)]:
+        raise InvalidInput(
+            f"{tool} cannot obey {_listed(names)}, so nothing ran. It takes: {', '.join(own) or 'no arguments'}. "
+            "Find a way with those, or with another tool."
+        )
+
+
+def ignored_remark(ignored: Sequence[str]) -> str:
+    return f"[Ignored, since the tool has no such argument: {_listed(ignored)}]"
+
+
+def _is_harmless(name: str, value: Any) -> bool:
+    name = bare(name.rpartition(".")[2][:80])
+    if value in (None, "", [], {}) or _REMARK.fullmatch(name):
+        return True
+    said = bare(str(value)[:80])
+    return any(re.fullmatch(names, name) and said in values.split() for names, values in _ALREADY_SO.items())
+
+
+def _listed(names: Sequence[str]) -> str:
+    return one_line(", ".join(f"`{name}`" for name in names), 300)

@@ -7,20 +7,8 @@ from anyio import to_thread
 from msgspec import Struct, structs
 
 from hermesd.agent.context import NoteMessage
+from hermesd.core import entries as log
 from hermesd.core.config import Traits
-from hermesd.core.entries import (
-    Answered,
-    CallEnded,
-    Described,
-    Entry,
-    Image,
-    Message,
-    Noticed,
-    Prompted,
-    Resource,
-    Spent,
-    Text,
-)
 from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.text import clip, one_line
 from hermesd.providers.exchange import Request
@@ -55,16 +43,16 @@ Keep names, commands, numbers and error messages exact. Write at most {words} wo
 class Auxiliary(Struct, frozen=True):
     router: Router
     target: Target
-    commit: Callable[[Entry], Awaitable[None]]
+    commit: Callable[[log.Entry], Awaitable[None]]
 
-    async def ask(self, system: str, write: Callable[[int], str | Image]) -> str:
+    async def ask(self, system: str, write: Callable[[int], str | log.Image]) -> str:
         """Returns the model's answer, or raises HermesError. `write` is told how many characters there is room for."""
 
         def build(traits: Traits) -> Request:
             given = write(2 * (traits.context_window or 0))
-            if traits.vision is False and isinstance(given, Image):
+            if traits.vision is False and isinstance(given, log.Image):
                 raise HermesError(f"{self.target.name} cannot see images.")
-            return Request(system, [Prompted((Text(given) if isinstance(given, str) else given,))])
+            return Request(system, [log.Prompted((log.Text(given) if isinstance(given, str) else given,))])
 
         provider = self.target.provider
         silence_s = provider.stall_timeout_s or (_LOCAL_SILENCE_S if provider.is_local else _SILENCE_S)
@@ -72,7 +60,7 @@ class Auxiliary(Struct, frozen=True):
         with anyio.move_on_after(_TIMEOUT_S):
             answer = await self.router.ask(target, build)
             if answer.usage:
-                await self.commit(Spent(answer.usage))
+                await self.commit(log.Spent(answer.usage))
             if answer.text.strip():
                 return answer.text.strip()
         raise HermesError(f"{self.target.name} gave no answer.")
@@ -81,7 +69,7 @@ class Auxiliary(Struct, frozen=True):
         answer = await self.ask(_TITLE, lambda room: clip(prompt, min(room, 2000)))
         return one_line(answer.split("\n")[0].strip("\"'*#. "), 60)
 
-    async def summary(self, earlier: str, messages: Sequence[Message], limit_tokens: int, focus: str) -> str:
+    async def summary(self, earlier: str, messages: Sequence[log.Message], limit_tokens: int, focus: str) -> str:
         system = _SUMMARY.format(words=limit_tokens // 2) + (focus and f"\nThe user asks you to focus on: {focus}")
 
         def write(room: int) -> str:
@@ -90,21 +78,23 @@ class Auxiliary(Struct, frozen=True):
 
         return await self.ask(system, write)
 
-    async def without_images(self, messages: Sequence[Message], known: dict[str, str]) -> list[Message]:
+    async def without_images(self, messages: Sequence[log.Message], known: dict[str, str]) -> list[log.Message]:
         """Replaces images with descriptions. Each is logged, so that it is made once and requests stay the same."""
-        result: list[Message] = []
+        result: list[log.Message] = []
         for message in messages:
-            if isinstance(message, Prompted):
-                parts = [Text(await self._words(p, known)) if isinstance(p, Image) else p for p in message.parts]
+            if isinstance(message, log.Prompted):
+                parts = [
+                    log.Text(await self._words(p, known)) if isinstance(p, log.Image) else p for p in message.parts
+                ]
                 result.append(structs.replace(message, parts=tuple(parts)))
-            elif isinstance(message, CallEnded) and message.images:
+            elif isinstance(message, log.CallEnded) and message.images:
                 words = [await self._words(image, known) for image in message.images]
                 result.append(structs.replace(message, text="\n".join([message.text, *words]), images=()))
             else:
                 result.append(message)
         return result
 
-    async def _words(self, image: Image, known: dict[str, str]) -> str:
+    async def _words(self, image: log.Image, known: dict[str, str]) -> str:
         name = await to_thread.run_sync(lambda: digest(image.data.encode()))
         unseen = f"{name} {self.target.name}"  # Another auxiliary model gets a try of its own.
         if text := known.get(name) or known.get(unseen):
@@ -116,20 +106,22 @@ class Auxiliary(Struct, frozen=True):
         except HermesError as error:
             name, text = unseen, "[An image that no available model can see.]"
             advice = "Set model.auxiliary in config.toml to a model that can see."
-            await self.commit(Noticed(f"The model cannot see images, and none described this one. {error} {advice}"))
-        await self.commit(Described(name, text))
+            await self.commit(
+                log.Noticed(f"The model cannot see images, and none described this one. {error} {advice}")
+            )
+        await self.commit(log.Described(name, text))
         return text
 
 
-def transcript(messages: Sequence[Message], room: int) -> str:
+def transcript(messages: Sequence[log.Message], room: int) -> str:
     """Fits by shortening every long item alike, with three times the room for what the user said."""
     items: list[tuple[str, str, int]] = []
     for message in messages:
-        if isinstance(message, Prompted):
-            attached = [f"[attached: {part.uri}]" for part in message.parts if isinstance(part, Resource)]
+        if isinstance(message, log.Prompted):
+            attached = [f"[attached: {part.uri}]" for part in message.parts if isinstance(part, log.Resource)]
             said = "\n".join([message.text, *attached])
             items.append(("Note", said, 1) if isinstance(message, NoteMessage) else ("User", said, 3))
-        elif isinstance(message, Answered):
+        elif isinstance(message, log.Answered):
             items.append(("Agent", "\n".join([message.text, *(f"{c.name}({c.arguments})" for c in message.calls)]), 1))
         else:
             items.append(("Result" if message.ok else "Failed", message.text, 1))

@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 from msgspec import Struct, structs
 
-from hermesd.agent import approval, installed, review, unknown_arguments
+from hermesd.agent import approval, arguments, installed, review
 from hermesd.agent.tool import Call, Outcome, Tool
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallEnded, CallView, ToolCall
@@ -187,7 +187,7 @@ async def _propose(turn: Turn, tool: Tool, call: Call, effect: Edits) -> Outcome
 async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
     text = clip(scrub(outcome.text), step.call.limit_chars + 1000)
     if step.ignored:
-        text += f"\n{unknown_arguments.remark(step.ignored)}"
+        text += f"\n{arguments.ignored_remark(step.ignored)}"
     step.outcome, fields = outcome, structs.asdict(structs.replace(outcome, text=text))
     del fields["rejected"], fields["data"]
     secret = touches_secret(step.call.effect)

@@ -4,91 +4,74 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
 
+from hermesd.core import entries as log
 from hermesd.core.config import Effort, Mode
-from hermesd.core.entries import (
-    Answered,
-    Began,
-    CallEnded,
-    Compacted,
-    Configured,
-    Described,
-    Entry,
-    Isolated,
-    Planned,
-    Prompted,
-    Rewound,
-    Spec,
-    Spent,
-    Todo,
-    ToolCall,
-    Usage,
-)
 
 
 class History:
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[log.Entry] = []
         self.active: list[int] = []  # the positions that no rewind has left behind
-        self.spec = Spec("")
+        self.spec = log.Spec("")
         self.mode: Mode = "ask"
         self.prompted_mode: Mode = "ask"  # the mode at the last prompt
         self.model: str | None = None
         self.effort: Effort | None = None
         self.tools: dict[str, bool] = {}  # the session's own switches, the latest last
         self.worktree: str | None = None
-        self.began = Began("")  # the system prompt, which is empty until the first prompt
+        self.began = log.Began("")  # the system prompt, which is empty until the first prompt
         self.prompted_at = 0  # the position of the prompt that began the last turn
-        self.todos: tuple[Todo, ...] = ()
-        self.compaction = Compacted()
+        self.todos: tuple[log.Todo, ...] = ()
+        self.compaction = log.Compacted()
         self.compacted_at = 0
         self.seen: dict[str, str] = {}
         self.visited_folders: set[Path] = set()  # those whose instructions need no second look
         self.descriptions: dict[str, str] = {}
         self.call_ids: set[str] = set()
-        self.open_calls: dict[str, ToolCall] = {}
-        self.spent = Usage()
+        self.open_calls: dict[str, log.ToolCall] = {}
+        self.spent = log.Usage()
         self.unpriced_calls = 0
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: log.Entry) -> None:
         self.entries.append(entry)
         match entry:
-            case Spec():
+            case log.Spec():
                 self.spec, self.worktree = entry, entry.worktree or self.worktree
                 self._configure(entry.settings)
-            case Configured():
+            case log.Configured():
                 self._configure(entry)
-            case Began():
+            case log.Began():
                 self.began = entry
-            case Prompted(joined=False):
+            case log.Prompted(joined=False):
                 self.prompted_mode, self.prompted_at = self.mode, len(self.entries) - 1
-            case Isolated():
+            case log.Isolated():
                 self.worktree = entry.worktree
-            case Answered():
+            case log.Answered():
                 self.call_ids.update(call.id for call in entry.calls)
                 self.open_calls = {call.id: call for call in entry.calls}
-            case CallEnded():
+            case log.CallEnded():
                 self.open_calls.pop(entry.call_id, None)
-            case Described():
+            case log.Described():
                 self.descriptions[entry.digest] = entry.text
-        if isinstance(entry, Answered | Spent) and entry.usage:
+        if isinstance(entry, log.Answered | log.Spent) and entry.usage:
             self._count(entry.usage)
-        if isinstance(entry, Rewound):
+        if isinstance(entry, log.Rewound):
             self._rewind(entry.to)
         else:
             self._follow(len(self.entries) - 1)
 
-    def branch(self, start: int = 0) -> Iterator[tuple[int, Entry]]:
+    def branch(self, start: int = 0) -> Iterator[tuple[int, log.Entry]]:
         """The conversation as it now stands, with positions."""
         return ((position, self.entries[position]) for position in self.active[bisect_left(self.active, start) :])
 
-    def in_context(self) -> Iterator[tuple[int, Entry]]:
+    def in_context(self) -> Iterator[tuple[int, log.Entry]]:
         """The part of the conversation that no summary has replaced."""
         return self.branch(self.compaction.keep_from)
 
-    def prompts(self) -> list[tuple[int, Prompted]]:
-        return [(position, entry) for position, entry in self.branch() if isinstance(entry, Prompted)]
+    def prompts(self) -> list[tuple[int, log.Prompted]]:
+        return [(position, entry) for position, entry in self.branch() if isinstance(entry, log.Prompted)]
 
-    def _configure(self, entry: Configured) -> None:
+    def _configure(self, entry: log.Configured) -> None:
         self.mode = entry.mode or self.mode
         self.model = entry.model or self.model
         self.effort = entry.effort or self.effort
@@ -99,27 +82,27 @@ class History:
         """Updates the state that a rewind can take back."""
         self.active.append(position)
         match entry := self.entries[position]:
-            case Planned():
+            case log.Planned():
                 self.todos = entry.todos
-            case Compacted():
+            case log.Compacted():
                 if entry.keep_from > self.compaction.keep_from:
                     self.visited_folders.clear()  # Their instructions may have gone, and come again when needed.
                 self.compaction, self.compacted_at = entry, position
-            case Prompted() | CallEnded():
+            case log.Prompted() | log.CallEnded():
                 self.seen.update(entry.seen)
 
     def _rewind(self, to: int) -> None:
         kept = self.active[: bisect_left(self.active, to)]
-        self.active, self.todos, self.compaction, self.compacted_at = [], (), Compacted(), 0
+        self.active, self.todos, self.compaction, self.compacted_at = [], (), log.Compacted(), 0
         self.seen.clear()
         self.visited_folders.clear()
         for position in kept:
             self._follow(position)
 
-    def _count(self, usage: Usage) -> None:
+    def _count(self, usage: log.Usage) -> None:
         total = self.spent
         self.unpriced_calls += usage.cost_usd is None
-        self.spent = Usage(
+        self.spent = log.Usage(
             total.input_tokens + usage.input_tokens,
             total.output_tokens + usage.output_tokens,
             total.cache_read_tokens + usage.cache_read_tokens,

@@ -1,15 +1,17 @@
-"""Reads the files in which a project or its user instructs the agent, with their imports. Blocking."""
+"""Finds and reads the files in which a project or its user instructs the agent, with their imports. Blocking."""
 
+import contextlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from hermesd.agent import instruction_files
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import suspicion, unhidden
-from hermesd.core.text import clip, listed, scrub
-from hermesd.knowledge import places
+from hermesd.core.text import clip, listed, parse_json, scrub
+from hermesd.knowledge import front_matter, places, skills
 from hermesd.policy.paths import Territory
 from hermesd.store.edits import digest
 from hermesd.workspace import disk
@@ -23,6 +25,14 @@ _MAX_NAMED = 10
 _CODE = re.compile(r"^[ \t]*(`{3,}|~{3,})[^\n`]*$.*?(?:^[ \t]*\1|\Z)|(`{1,2})[^`\n]+\2", re.MULTILINE | re.DOTALL)
 _IMPORT = re.compile(r"""(?<![^\s(\[*"'])@((?:\\ |[^\s\0,;#*"'()\[\]<>，。、]){1,1000})""")
 _SURELY_A_PATH = re.compile(r"[./~]|.*\.(?:md|mdc|txt)$")  # unlike @types/node, or a person's handle
+# The shared ones come first and the personal one last, since later words weigh more.
+NAMES = (
+    "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md", ".cursorrules", ".github/copilot-instructions.md",
+    "HERMES.md", ".hermes.md", "AGENTS.override.md", "CLAUDE.local.md",
+)  # fmt: skip
+_RULE_FOLDERS = {".claude/rules": (".md",), ".cursor/rules": (".mdc", ".md"), ".github/instructions": (".md",)}
+_EVERY_FILE = ("**", "**/*")
+_MAX_RULE_FOLDERS = 200
 
 
 class Instructions:
@@ -53,13 +63,13 @@ class Instructions:
             if within := next((top for top in tops if folder.is_relative_to(top)), None):
                 self.add_folder(folder, within)
                 continue
-            for path in (folder / name for name in instruction_files.NAMES):
+            for path in (folder / name for name in NAMES):
                 if os.path.isfile(path) and os.path.realpath(path) not in self._visited:
                     self._leave(path, "they are above the project's top folder")
 
     def add_folder(self, folder: Path, within: Path) -> None:
         """Adds a folder's files. No link or import may lead out of `within`."""
-        for path, kind in instruction_files.in_folder(folder):
+        for path, kind in _files_in(folder):
             if path.name == "AGENTS.md" and _has_text(path.with_name("AGENTS.override.md")):
                 self._leave(path, "AGENTS.override.md takes their place")
             else:
@@ -80,7 +90,7 @@ class Instructions:
             return self._leave(path, f"they are more than {MAX_HOPS} imports deep", tell_model=True)
         text, always = self._read(path), True
         if kind:
-            text, always = instruction_files.rule(kind, text)
+            text, always = _rule(kind, text)
         if not always:
             return self._leave(path, "they are only for certain files or requests, which hermesd does not match")
         self._visited[real] = hops
@@ -164,3 +174,37 @@ def of_folder(folder: Path, root: Path, state: Path, known: Mapping[str, str]) -
     found = Instructions(state, known)
     found.add_folder(folder, next(iter(places.repository_tops(root)), root))
     return found
+
+
+def _files_in(folder: Path) -> Iterator[tuple[Path, str | None]]:
+    """Each file, and for a rule the folder of rules that it is in, such as `.cursor/rules`."""
+    for kind, endings in _RULE_FOLDERS.items():
+        for place, folders, names in islice(os.walk(folder / kind, followlinks=True), _MAX_RULE_FOLDERS):
+            folders.sort()
+            yield from ((Path(place, name), kind) for name in sorted(names) if name.endswith(endings))
+    for name in dict.fromkeys((*_gemini_names(folder), *NAMES)):
+        if os.path.lexists(folder / name) and not os.path.isdir(folder / name):
+            yield folder / name, None
+
+
+def _rule(kind: str, text: str) -> tuple[str, bool]:
+    """A rule's text without its front matter, and whether it always applies."""
+    try:
+        fields, body = front_matter.parse(text)
+    except HermesError:
+        fields, body = {}, text
+    if kind == ".cursor/rules":
+        return body, str(fields.get("alwaysapply")).lower() == "true"
+    globs = _listed(fields.get("paths" if kind == ".claude/rules" else "applyto"))
+    return body, any(glob.strip() in _EVERY_FILE for glob in globs) or (kind == ".claude/rules" and not globs)
+
+
+def _gemini_names(folder: Path) -> list[str]:
+    with contextlib.suppress(HermesError, ValueError, LookupError, TypeError):
+        names = _listed(parse_json(skills.read_text(folder / ".gemini/settings.json"))["context"]["fileName"])
+        return [name for name in names[:10] if "\0" not in name]
+    return []
+
+
+def _listed(value: Any) -> list[str]:
+    return [str(item) for item in value] if isinstance(value, list) else [str(value)] if value else []

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from hermesd.agent import arguments, unknown_arguments
+from hermesd.agent import arguments
 from hermesd.agent.tool import Listing, Tool
 from hermesd.core.entries import ToolCall
 from hermesd.core.errors import NotFound
@@ -51,10 +51,10 @@ class Registry:
         if listing.schema is not None:
             given, others = arguments.fit(given, listing.schema)
             own, unknown = list(listing.schema.get("properties", ())), unknown | others
-            unknown_arguments.refuse_misspelt(name, others, [x for x in own if x not in given])
+            arguments.refuse_misspelt(name, others, [x for x in own if x not in given])
         tool = listing.build(given)
         if unknown and not (tool.lenient or tool.view(cwd).kind in ("read", "search", "fetch")):
-            unknown_arguments.refuse_meaningful(name if listing.schema else call.name, unknown, own)
+            arguments.refuse_meaningful(name if listing.schema else call.name, unknown, own)
         return tool, tuple(unknown)
 
 

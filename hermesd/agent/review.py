@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from hermesd.agent import approval, checks
 from hermesd.agent.approval import ALLOW, REJECT
-from hermesd.agent.language_servers import tell_servers
+from hermesd.agent.checks import tell_servers
 from hermesd.agent.tool import Call, Outcome, shown
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Location

@@ -74,8 +74,8 @@ class Admin(Struct, frozen=True):
         return str(self._call("reflect", sessionId=session_id)["text"])
 
     def add_schedule(self, cwd: str, *, when: str, prompt: str, name: str, timezone: str, allow: list[str]) -> str:
-        wish = {"prompt": prompt, "when": when, "name": name, "timezone": timezone, "allow": allow}
-        return str(self._call("schedule", cwd=cwd, wish=wish)["text"])
+        request = {"prompt": prompt, "when": when, "name": name, "timezone": timezone, "allow": allow}
+        return str(self._call("schedule", cwd=cwd, request=request)["text"])
 
     def schedules(self) -> tuple[list[Json], str]:
         reply = self._call("schedules")

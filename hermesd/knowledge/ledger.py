@@ -12,7 +12,7 @@ from rapidfuzz import fuzz
 
 from hermesd.core.entries import Noticed
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.knowledge import memory_plugins, notes
+from hermesd.knowledge import memory, notes
 from hermesd.store import learned
 from hermesd.store.database import Database
 from hermesd.store.learned import Edit, Lesson, State
@@ -83,7 +83,7 @@ class Ledger:
                 await to_thread.run_sync(_change_files if lesson.kind == "skill" else _change_entries, edits)
                 for edit in edits if lesson.kind != "skill" else ():
                     old, new = (side and notes.parse(side).text for side in (edit.before, edit.after))
-                    await memory_plugins.tell(old, new, lesson.project)
+                    await memory.tell_plugins(old, new, lesson.project)
                 for listener in self.listeners:
                     await listener(lesson)
             await learned.set_state(self.database, lesson.id, state)

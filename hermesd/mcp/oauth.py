@@ -6,18 +6,7 @@ from pathlib import Path
 from shlex import quote
 from urllib.parse import urlsplit
 
-from mcp.client.oauth import (
-    AuthorizationRequiredError,
-    Challenge,
-    FileOAuthStore,
-    OAuthApp,
-    OAuthError,
-    PreRegistrationRequiredError,
-    RegisteredClient,
-    ServerSettings,
-    UserAuth,
-    authorize_in_browser,
-)
+from mcp.client import oauth
 
 from hermesd.core.config import McpServerConfig
 from hermesd.core.text import one_line
@@ -32,7 +21,7 @@ def applies(config: McpServerConfig) -> bool:
     return bool(config.url) and not own
 
 
-def auth_for(launch: Launch, home: Path) -> UserAuth:
+def auth_for(launch: Launch, home: Path) -> oauth.UserAuth:
     """Opens a server's tokens. They are kept by URL, in a private file that the daemon and the command line share."""
     url, own = launch.config.url or "", launch.config.oauth
     try:
@@ -40,39 +29,39 @@ def auth_for(launch: Launch, home: Path) -> UserAuth:
             raise ValueError("`client_id` needs `issuer`, the authorization server that it is registered with")
         client = None
         if own.client_id and own.issuer:
-            client = RegisteredClient(issuer=own.issuer, client_id=own.client_id, client_secret=own.client_secret)
-        settings = ServerSettings(
+            client = oauth.RegisteredClient(issuer=own.issuer, client_id=own.client_id, client_secret=own.client_secret)
+        settings = oauth.ServerSettings(
             client=client,
             issuer=own.issuer,
             scopes=own.scopes,
             redirect_uri=own.redirect_uri,
             allow_fixed_redirect_uri=bool(own.issuer),  # With one issuer, no other's code can be mistaken for its.
         )
-        store = FileOAuthStore(home / "mcp", encryption_key=None)
-        return OAuthApp("hermesd", store=store, server_settings={url: settings}).auth(url, user_id="local")
-    except (ValueError, OAuthError) as error:
+        store = oauth.FileOAuthStore(home / "mcp", encryption_key=None)
+        return oauth.OAuthApp("hermesd", store=store, server_settings={url: settings}).auth(url, user_id="local")
+    except (ValueError, oauth.OAuthError) as error:
         raise Failure(f"has OAuth settings that cannot be used: {one_line(str(error), 300)}.") from None
 
 
-async def sign_in(auth: UserAuth, scopes: Sequence[str], paste: Callable[[str], str] | None) -> None:
+async def sign_in(auth: oauth.UserAuth, scopes: Sequence[str], paste: Callable[[str], str] | None) -> None:
     """Signs in with this machine's browser, or with `paste`, which shows an address and returns where that led."""
     more = {"error": "insufficient_scope", "scope": " ".join(scopes)}
-    challenge = Challenge(server_url=auth.server_url, params=more) if scopes else None
+    challenge = oauth.Challenge(server_url=auth.server_url, params=more) if scopes else None
     if paste is None:
-        await authorize_in_browser(auth, challenge)
+        await oauth.authorize_in_browser(auth, challenge)
     else:
         session, redirect_uri = secrets.token_hex(16), (await auth.get_settings()).redirect_uri or _UNHEARD_REDIRECT
         request = await auth.start_authorization(challenge, session_id=session, redirect_uri=redirect_uri)
         await auth.finish_authorization(paste(request.url), session_id=session)
 
 
-def explain(error: OAuthError, launch: Launch) -> str:
-    if isinstance(error, PreRegistrationRequiredError):
+def explain(error: oauth.OAuthError, launch: Launch) -> str:
+    if isinstance(error, oauth.PreRegistrationRequiredError):
         return (
             f"does not let clients register themselves. Register one with {error.issuer}, then set `issuer`, "
             f"`client_id` and `redirect_uri` under [mcp_servers.{launch.name}.oauth] in config.toml."
         )
-    if not isinstance(error, AuthorizationRequiredError):
+    if not isinstance(error, oauth.AuthorizationRequiredError):
         detail = f" ({one_line(error.description, 200)})" if error.description else ""
         return f"could not be signed in to: {one_line(str(error), 300).rstrip('.')}{detail}."
     if error.reason == "insufficient_scope" and error.challenge:

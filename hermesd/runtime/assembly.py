@@ -2,10 +2,9 @@
 
 import pkgutil
 
-from hermesd.agent.feature import Application, Feature
+from hermesd.agent import Application, Feature, Listing
 from hermesd.agent.installed import Installed
 from hermesd.agent.registry import listing_of
-from hermesd.agent.tool import Listing
 from hermesd.tools import builtin, plugin_tools
 
 # At each extension point they are called in this order. Without its line, a feature's folder can be deleted.

@@ -1,22 +1,28 @@
-"""The slash commands that belong to no feature, and the list of all that a session offers."""
+"""The commands that belong to no feature, and the list of all that a session offers.
+
+The `_hermesd/cli/…` requests at the end are not public, and change with the command line.
+"""
 
 import time
 import uuid
+from pathlib import Path
 
+import msgspec
+from anyio import to_thread
 from msgspec import structs
 
 from hermesd import plugins
-from hermesd.agent import context, installed
+from hermesd.agent import Application, Command, Operation, Session, Turn, context, installed
 from hermesd.agent.compaction import THRESHOLD
-from hermesd.agent.feature import Command
 from hermesd.agent.model_call import ModelCaller
-from hermesd.agent.session import Session
-from hermesd.agent.turn import Turn
 from hermesd.core.config import EFFORTS, MODES
 from hermesd.core.entries import Answered, CallEnded, Configured, Prompted
 from hermesd.core.errors import InvalidInput
+from hermesd.core.frontend import Peer
 from hermesd.core.text import count, one_line
-from hermesd.store import grants, sessions
+from hermesd.providers.exchange import Json
+from hermesd.store import exchange, grants, sessions
+from hermesd.workspace.git import project_at
 
 
 def fixed(session: Session) -> list[Command]:
@@ -152,3 +158,35 @@ COMMANDS = (
     Command("tools", "Show the toolsets, or switch them for this session", _tools, "on name | off name"),
     Command("title", "Show or set the session's title", _title, "title"),
 )
+
+
+async def _export(app: Application, peer: Peer, params: Json) -> Json:
+    session = await exchange.export(app.services.database, params["sessionId"])
+    return {"line": (await to_thread.run_sync(msgspec.json.encode, session)).decode()}
+
+
+async def _import(app: Application, peer: Peer, params: Json) -> Json:
+    imported, skipped = await exchange.import_file(app.services.database, Path(params["path"]), params["name"])
+    return {"imported": imported, "skipped": skipped}
+
+
+async def _list_grants(app: Application, peer: Peer, params: Json) -> Json:
+    held = await grants.of_project(app.services.database, project_at(params["cwd"]))
+    return {"grants": [{"id": number, "kind": grant.kind, "subject": grant.subject} for grant, number in held.items()]}
+
+
+async def _revoke_grants(app: Application, peer: Peer, params: Json) -> Json:
+    return {"revoked": await grants.revoke(app.services.database, project_at(params["cwd"]), params["which"])}
+
+
+async def _check_database(app: Application, peer: Peer, params: Json) -> Json:
+    return {"path": str(app.services.database.path), "findings": await app.services.database.check()}
+
+
+OPERATIONS = {
+    "_hermesd/cli/export": Operation(_export),
+    "_hermesd/cli/import": Operation(_import),
+    "_hermesd/cli/grants": Operation(_list_grants),
+    "_hermesd/cli/revoke": Operation(_revoke_grants),
+    "_hermesd/cli/check_database": Operation(_check_database),
+}

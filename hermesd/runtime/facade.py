@@ -9,16 +9,16 @@ from pathlib import Path
 import msgspec
 from anyio import to_thread
 
+from hermesd.agent import Services
 from hermesd.agent.installed import Installed
-from hermesd.agent.services import Services
 from hermesd.core.config import Config
 from hermesd.core.entries import Spec
 from hermesd.core.errors import HermesError, InvalidInput, StorageError
 from hermesd.core.frontend import Buffers, Peer
 from hermesd.providers.targets import resolve_models
+from hermesd.runtime.commands import OPERATIONS
 from hermesd.runtime.handle import SessionHandle
 from hermesd.runtime.live_sessions import LiveSessions
-from hermesd.runtime.operations import OPERATIONS
 from hermesd.settings import load_config
 from hermesd.store import exchange, sessions
 from hermesd.store.database import Database

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from hermesd.agent import checks, installed, loop
-from hermesd.agent.feature import Command
-from hermesd.agent.session import DELETED, Session
-from hermesd.agent.turn import Turn
+from hermesd.agent import Command, Session, Turn, checks, installed, loop
+from hermesd.agent.session import DELETED
 from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Answered, Configured, Entry, Part, Planned
 from hermesd.core.errors import NotFound

@@ -13,11 +13,9 @@ from anyio import to_thread
 from msgspec import structs
 
 from hermesd import plugins
-from hermesd.agent import installed
+from hermesd.agent import History, Services, Session, installed
 from hermesd.agent.context import UNKNOWN_OUTCOME
-from hermesd.agent.history import History
-from hermesd.agent.services import Services
-from hermesd.agent.session import DELETED, Session
+from hermesd.agent.session import DELETED
 from hermesd.core.entries import CallEnded, CallView, Noted, Noticed, Part, Spec, ToolCall
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.events import StopReason

@@ -7,9 +7,8 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from hermesd.agent import installed, loop
-from hermesd.agent.session import DELETED, Session
-from hermesd.agent.turn import Turn
+from hermesd.agent import Session, Turn, installed, loop
+from hermesd.agent.session import DELETED
 from hermesd.core.entries import Commanded, Noticed, Part, Prompted, Text
 from hermesd.core.errors import HermesError, InvalidInput, NotFound, StorageError, TurnFailed
 from hermesd.core.events import StopReason, TurnChanged

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from hermesd.agent.tool import Tool
+from hermesd.agent import Tool
 from hermesd.tools.file_edits import Patch, WriteFile
 from hermesd.tools.lsp import LanguageServerTool
 from hermesd.tools.planning import Clarify, TodoTool

@@ -8,9 +8,8 @@ import anyio
 from anyio import to_thread
 from msgspec import structs
 
-from hermesd.agent.language_servers import tell_servers
-from hermesd.agent.tool import Outcome, shown
-from hermesd.agent.turn import Turn
+from hermesd.agent import Outcome, Turn, shown
+from hermesd.agent.checks import tell_servers
 from hermesd.core.entries import Folder
 from hermesd.core.errors import HermesError
 from hermesd.core.text import listed, one_line, scrub

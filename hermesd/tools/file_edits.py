@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 from anyio import to_thread
 from msgspec import Meta, structs
 
-from hermesd.agent.tool import Call, Tool, resolve, shown
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Tool, Turn, resolve, shown
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import clip, fenced, listed

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import anyio
 from msgspec import Meta
 
-from hermesd.agent.language_servers import servers_for, unsaved_beside
-from hermesd.agent.tool import Call, Outcome, Tool, resolve, shown
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
+from hermesd.agent.checks import servers_for, unsaved_beside
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import scrub

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from hermesd.agent.tool import Call, HarmlessTool, Outcome
+from hermesd.agent import Call, HarmlessTool, Outcome
 from hermesd.core.entries import CallView, Planned, Todo
 from hermesd.core.errors import InvalidInput
 from hermesd.core.frontend import Question

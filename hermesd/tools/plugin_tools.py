@@ -12,9 +12,8 @@ import msgspec
 from anyio import to_thread
 
 from hermesd import plugins
+from hermesd.agent import Call, Listing, Outcome, Tool, Turn
 from hermesd.agent.registry import listing_of
-from hermesd.agent.tool import Call, Listing, Outcome, Tool
-from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
 from hermesd.policy.gate import Acts, Effect, Reads

@@ -10,8 +10,7 @@ from typing import Annotated
 from anyio import to_thread
 from msgspec import Meta
 
-from hermesd.agent.tool import Call, Outcome, Tool, resolve, shown
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
 from hermesd.core.entries import CallView, Image, Location
 from hermesd.core.errors import HermesError
 from hermesd.core.text import scrub

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from anyio import to_thread
 
-from hermesd.agent.tool import Call, Outcome
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Outcome, Turn
 from hermesd.core.events import OutputStreamed
 from hermesd.environments.environment import Environment, Site, environment_for
 from hermesd.environments.jobs import MAX_RUNNING

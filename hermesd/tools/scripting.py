@@ -12,10 +12,8 @@ import msgspec
 from anyio import to_thread
 from msgspec import Meta, Struct, structs
 
-from hermesd.agent import calls, installed, unknown_arguments
+from hermesd.agent import Call, Outcome, Tool, Turn, arguments, calls, installed
 from hermesd.agent.arguments import build, fit, schema_of
-from hermesd.agent.tool import Call, Outcome, Tool
-from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallEnded, CallView, ToolCall
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import clip, count, one_line, parse_json
@@ -162,7 +160,7 @@ class _Server:
             await self.changes.watch()
         if outcome.rejected:
             self.rejections = [*self.rejections, f"[{ended.view.title}: {clip(ended.text, 1000)}]"][:5]
-        if ended.ignored and (remark := unknown_arguments.remark(ended.ignored)) not in self.rejections:
+        if ended.ignored and (remark := arguments.ignored_remark(ended.ignored)) not in self.rejections:
             self.rejections = [*self.rejections, remark][:10]
         return await _result(self._turn, request, ended) | outcome.data
 

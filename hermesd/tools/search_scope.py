@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from hermesd.agent.tool import shown
+from hermesd.agent import shown
 from hermesd.core.errors import HermesError
 from hermesd.environments import git, ripgrep
 from hermesd.workspace.git import work_tree

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anyio import from_thread, to_thread
 
-from hermesd.agent.turn import Turn
+from hermesd.agent import Turn
 from hermesd.environments import ripgrep
 from hermesd.policy.paths import is_secret
 from hermesd.tools.search_scope import UNREADABLE, Omissions

@@ -7,8 +7,7 @@ import anyio
 from anyio import to_thread
 from msgspec import Meta, structs
 
-from hermesd.agent.tool import Call, Outcome, Tool, resolve, shown
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import one_line

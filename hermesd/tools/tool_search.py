@@ -5,8 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from hermesd.agent import installed
-from hermesd.agent.tool import Call, HarmlessTool, Outcome
+from hermesd.agent import Call, HarmlessTool, Outcome, installed
 from hermesd.core.entries import CallView
 from hermesd.core.text import one_line
 from hermesd.providers.exchange import ToolSpec

@@ -6,9 +6,7 @@ import anyio
 from anyio import to_thread
 from msgspec import Struct
 
-from hermesd.agent import calls
-from hermesd.agent.tool import Call, Tool, shown
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Tool, Turn, calls, shown
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
 from hermesd.policy.gate import Edits, Effect

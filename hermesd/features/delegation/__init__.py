@@ -6,9 +6,7 @@ from typing import Annotated, Literal
 import anyio
 from msgspec import Meta
 
-from hermesd.agent.feature import Feature
-from hermesd.agent.tool import Call, Outcome, Tool
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Feature, Outcome, Tool, Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
 from hermesd.core.text import clip, count, one_line

@@ -9,24 +9,8 @@ import anyio
 from anyio import to_thread
 from msgspec import Struct, structs
 
-from hermesd.agent import loop
-from hermesd.agent.history import History
-from hermesd.agent.session import Session
-from hermesd.agent.tool import Call, Outcome
-from hermesd.agent.turn import Turn
-from hermesd.core.entries import (
-    Answered,
-    CallEnded,
-    CallView,
-    Configured,
-    Decided,
-    Edited,
-    Entry,
-    Noticed,
-    Spec,
-    Spent,
-    Text,
-)
+from hermesd.agent import Call, History, Outcome, Session, Turn, loop
+from hermesd.core import entries as log
 from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.events import CallAllowed, CallStarted, Event, OutputStreamed
 from hermesd.core.frontend import Frontend, Permission, Question, Reply
@@ -35,7 +19,7 @@ from hermesd.store.database import Statement
 from hermesd.tools import worktree_merge
 from hermesd.workspace import worktrees
 
-Shown = TypeVar("Shown", bound=CallStarted | CallEnded)
+Shown = TypeVar("Shown", bound=CallStarted | log.CallEnded)
 
 _BRIEF = (
     "You are a subagent. Another agent gave you the task below and sees only your last message, so make that a whole "
@@ -62,28 +46,32 @@ class _Subagent(Session):
         may_delegate = subtask.role == "orchestrator" and self.depth < limits.max_depth
         now, info = above.history, above.info
         withheld = now.spec.withheld + (() if may_delegate else ("delegate_task",))
-        settings = Configured(above.mode, limits.model or now.model, now.effort, now.tools)
-        spec = Spec(info.cwd, info.directories, "agent", now.spec.grants, withheld, settings, worktree or now.worktree)
+        settings = log.Configured(above.mode, limits.model or now.model, now.effort, now.tools)
+        spec = log.Spec(
+            info.cwd, info.directories, "agent", now.spec.grants, withheld, settings, worktree or now.worktree
+        )
         history.append(spec)
         super().__init__(above.services, structs.replace(info, title=forwarder.label), history, above.config, above)
         self.subscribers.join(forwarder)
         self._above, self._forwarder, self._apart = above, forwarder, worktree is not None
 
-    async def commit(self, entry: Entry, also: Sequence[Statement] = (), *, skip: Frontend | None = None) -> None:
+    async def commit(self, entry: log.Entry, also: Sequence[Statement] = (), *, skip: Frontend | None = None) -> None:
         with anyio.CancelScope(shield=True):
             async with self._committing:
                 await self._pass_on(entry, also)
                 self.history.append(entry)
                 self.subscribers.publish(entry, self._forwarder)
 
-    async def _pass_on(self, entry: Entry, also: Sequence[Statement]) -> None:
+    async def _pass_on(self, entry: log.Entry, also: Sequence[Statement]) -> None:
         """Logs, in the parent's session, what has to last."""
-        if isinstance(entry, CallEnded):
+        if isinstance(entry, log.CallEnded):
             shown = structs.replace(self._forwarder.as_parents(entry), seen={}, images=(), skill=None)
             await self._above.commit(shown, also)
-        elif isinstance(entry, Answered) and entry.usage:
-            await self._above.commit(Spent(entry.usage), also)
-        elif isinstance(entry, Noticed | Spent | Decided) or (isinstance(entry, Edited) and not self._apart):
+        elif isinstance(entry, log.Answered) and entry.usage:
+            await self._above.commit(log.Spent(entry.usage), also)
+        elif isinstance(entry, log.Noticed | log.Spent | log.Decided) or (
+            isinstance(entry, log.Edited) and not self._apart
+        ):
             await self._above.commit(entry, also)
         elif also:
             await self.services.database.write(*also)
@@ -98,7 +86,7 @@ class _Forwarder:
         self._prefix = f"sub-{secrets.token_hex(4)}-"
 
     def publish(self, event: Event) -> None:
-        if isinstance(event, CallStarted | CallEnded):
+        if isinstance(event, CallStarted | log.CallEnded):
             self._parent.publish(self.as_parents(event))
         elif isinstance(event, CallAllowed | OutputStreamed):
             self._parent.publish(structs.replace(event, call_id=self._prefix + event.call_id))
@@ -112,7 +100,7 @@ class _Forwarder:
     def as_parents(self, event: Shown) -> Shown:
         return structs.replace(event, call_id=self._prefix + event.call_id, view=self._titled(event.view))
 
-    def _titled(self, view: CallView) -> CallView:
+    def _titled(self, view: log.CallView) -> log.CallView:
         return structs.replace(view, title=f"{self.label}: {view.title}")
 
 
@@ -146,12 +134,12 @@ async def _apart(turn: Turn, label: str, subtask: Subtask) -> Outcome:
 
 async def _work(turn: Turn, label: str, subtask: Subtask, worktree: str | None = None) -> Outcome:
     child = _Subagent(turn, forwarder := _Forwarder(turn, label), subtask, worktree)
-    parts = [Text("\n\n".join(filter(None, (_BRIEF, f"Task: {subtask.goal}", subtask.context))))]
+    parts = [log.Text("\n\n".join(filter(None, (_BRIEF, f"Task: {subtask.goal}", subtask.context))))]
     try:
         reason = await loop.converse(Turn(child, forwarder, turn), parts, turn.config.delegation.max_steps)
     finally:
         with anyio.CancelScope(shield=True):
             await child.close()
-    said = [entry.text for _, entry in child.history.branch() if isinstance(entry, Answered) and entry.text.strip()]
+    said = [entry.text for _, entry in child.history.branch() if isinstance(entry, log.Answered) and entry.text.strip()]
     stopped = "" if reason == "end_turn" else "\n[The subagent stopped at a limit, so its work may be unfinished.]"
     return Outcome((said[-1] if said else "The subagent gave no report.") + stopped)

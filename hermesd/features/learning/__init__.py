@@ -5,16 +5,13 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from hermesd.agent.feature import Application, Feature
-from hermesd.agent.session import Session
-from hermesd.agent.turn import Turn
+from hermesd.agent import Application, Feature, Session, Turn
 from hermesd.core.config import Config
 from hermesd.core.entries import Began, Decided, Edited, Entry, Rewrote
 from hermesd.core.events import StopReason
 from hermesd.features.learning import memories, signals
-from hermesd.features.learning.commands import COMMANDS
+from hermesd.features.learning.commands import COMMANDS, OPERATIONS
 from hermesd.features.learning.learner import Learner, is_due
-from hermesd.features.learning.operations import OPERATIONS
 from hermesd.features.learning.tools import MemoryTool, SessionSearch
 from hermesd.features.learning.upkeep import Upkeep
 from hermesd.store import learned

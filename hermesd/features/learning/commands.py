@@ -1,25 +1,29 @@
-"""/learned, /memory, /search and /reflect. The command line uses the same functions."""
+"""Shows and changes what was learned, through slash commands, the `_hermesd/…` methods and the command line."""
 
 import time
 from datetime import datetime
 
 from anyio import to_thread
 
-from hermesd.agent.feature import Command
-from hermesd.agent.services import Services
-from hermesd.agent.session import Session
-from hermesd.agent.turn import Turn
-from hermesd.core.errors import InvalidInput
+from hermesd.agent import Application, Command, Operation, Services, Session, Turn
+from hermesd.agent.session import DELETED
+from hermesd.core import extensions
+from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.frontend import Peer
 from hermesd.core.text import clip, count, fenced, one_line
 from hermesd.features.learning.learner import Learner
 from hermesd.knowledge import ledger, memory, notes, recall
 from hermesd.knowledge.authoring import Author
+from hermesd.providers.exchange import Json
+from hermesd.settings import load_config
 from hermesd.store import learned
+from hermesd.store.exchange import iso_time
 from hermesd.store.learned import Lesson
+from hermesd.workspace.git import project_at
 
 LEARNED_HINT = "number | revert number | accept number | rollback date"
 _MAX_ROWS = 200
+_EXCERPT_CHARS = 600
 
 
 async def on_learned(services: Services, project: str, argument: str) -> str:
@@ -131,3 +135,87 @@ COMMANDS = (
     Command("reflect", "Draw lessons from this session now", _reflect),
     Command("search", "Search past sessions", _search, "words"),
 )
+
+
+async def _search_request(app: Application, peer: Peer, request: extensions.SearchRequest) -> extensions.SearchResponse:
+    config = await to_thread.run_sync(load_config, app.services.home)
+    project = None if request.scope == "all" else project_at(request.cwd)
+    found = await app.services.library.search(config, request.query, project, request.limit)
+
+    def shown(hit: recall.Hit) -> extensions.Hit:
+        info, (role, at, text, _) = hit.session, hit.message
+        excerpt = recall.excerpt(text, request.query, _EXCERPT_CHARS)
+        return extensions.Hit(info.id, hit.number, excerpt, role, iso_time(at), info.title or "", info.cwd)
+
+    return extensions.SearchResponse(await to_thread.run_sync(lambda: list(map(shown, found))))
+
+
+async def _learned_request(
+    app: Application, peer: Peer, request: extensions.LearnedRequest
+) -> extensions.LearnedResponse:
+    lessons = await learned.of_project(app.services.database, project_at(request.cwd), request.limit)
+    return extensions.LearnedResponse(await to_thread.run_sync(lambda: list(map(_change, lessons))))
+
+
+async def _revert(app: Application, peer: Peer, request: extensions.ChangeRequest) -> Json:
+    await app.services.library.ledger.revert(request.id)
+    return {}
+
+
+async def _accept(app: Application, peer: Peer, request: extensions.ChangeRequest) -> Json:
+    await app.services.library.ledger.accept(request.id)
+    return {}
+
+
+async def _roll_back(app: Application, peer: Peer, request: extensions.RollbackRequest) -> extensions.RollbackResponse:
+    reverted, stuck = await app.services.library.ledger.roll_back(project_at(request.cwd), moment_of(request.to))
+    return extensions.RollbackResponse([lesson.id for lesson in reverted], stuck)
+
+
+def _change(lesson: Lesson) -> extensions.LearnedChange:
+    return extensions.LearnedChange(
+        id=lesson.id,
+        at=iso_time(lesson.at),
+        kind=lesson.kind,
+        scope="project" if lesson.project else "global",
+        summary=lesson.summary,
+        path=lesson.edits[0].path,
+        diff=ledger.diff(lesson),
+        source=lesson.source,
+        state=lesson.state,
+        session_id=lesson.session,
+        evidence=lesson.evidence or None,
+    )
+
+
+async def _learned_text(app: Application, peer: Peer, params: Json) -> Json:
+    return {"text": await on_learned(app.services, project_at(params["cwd"]), params["argument"])}
+
+
+async def _memory_text(app: Application, peer: Peer, params: Json) -> Json:
+    author = Author(app.services.home, project_at(params["cwd"]), "the user")
+    return {"text": await on_memory(app.services, author, params["argument"])}
+
+
+async def _reindex(app: Application, peer: Peer, params: Json) -> Json:
+    return {"sessions": await app.services.library.indexer.rebuild()}
+
+
+async def _reflect_request(app: Application, peer: Peer, params: Json) -> Json:
+    session = await app.wake(params["sessionId"])
+    if (text := await app.tasks_of(session.id).start(on_reflect(session, peer), awaited=True).result()) is None:
+        raise NotFound(DELETED)
+    return {"text": text}
+
+
+OPERATIONS = {
+    "_hermesd/search": Operation(_search_request, extensions.SearchRequest),
+    "_hermesd/learned": Operation(_learned_request, extensions.LearnedRequest),
+    "_hermesd/revert": Operation(_revert, extensions.ChangeRequest),
+    "_hermesd/accept": Operation(_accept, extensions.ChangeRequest),
+    "_hermesd/rollback": Operation(_roll_back, extensions.RollbackRequest),
+    "_hermesd/cli/learned": Operation(_learned_text),
+    "_hermesd/cli/memory": Operation(_memory_text),
+    "_hermesd/cli/reflect": Operation(_reflect_request),
+    "_hermesd/cli/reindex": Operation(_reindex),
+}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from hermesd.agent import Session
 from hermesd.agent.auxiliary import Auxiliary
-from hermesd.agent.session import Session
 from hermesd.core.entries import Prompted, Reflected
 from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.frontend import Peer

@@ -4,11 +4,9 @@ from anyio import to_thread
 from msgspec import Struct, field, structs
 
 from hermesd import plugins
-from hermesd.agent import installed
-from hermesd.agent.session import Session
-from hermesd.agent.turn import Turn
+from hermesd.agent import Session, Turn, installed
 from hermesd.core.entries import Began, Noted
-from hermesd.knowledge import memory, memory_plugins
+from hermesd.knowledge import memory
 from hermesd.knowledge.memory import Memory
 
 _REMEMBERING = (
@@ -58,7 +56,7 @@ async def remind(turn: Turn, prompt: str) -> None:
     relevant = await to_thread.run_sync(now.relevant, prompt) if now.rest else []
     recalled = tuple(line for line in (*now.always, *relevant) if line not in known)
     forgotten = () if now.faults else tuple(line for line in known if line not in now.stored)
-    offered, warnings = await memory_plugins.recall(prompt, turn.project)
+    offered, warnings = await memory.recall_from_plugins(prompt, turn.project)
     turn.session.notices += warnings
     sent = {line for note in notes for line in note.from_plugins}
     foreign = tuple(line for line in dict.fromkeys(offered) if line not in sent)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from hermesd.agent.session import Session
+from hermesd.agent import Session
 from hermesd.core.entries import CallEnded, Decided, Edited, Entry, Prompted, Rewrote
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip

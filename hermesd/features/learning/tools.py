@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 from anyio import to_thread
 from msgspec import Meta
 
+from hermesd.agent import Call, HarmlessTool, Outcome, Tool, Turn
 from hermesd.agent.auxiliary import Auxiliary
-from hermesd.agent.tool import Call, HarmlessTool, Outcome, Tool
-from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import clip, one_line

@@ -7,8 +7,8 @@ from typing import Any
 
 from anyio import to_thread
 
+from hermesd.agent import Application
 from hermesd.agent.auxiliary import Auxiliary
-from hermesd.agent.feature import Application
 from hermesd.agent.unattended import login_peer
 from hermesd.core.config import Config
 from hermesd.core.entries import Entry

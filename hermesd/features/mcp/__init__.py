@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from hermesd.agent.feature import Command, Feature
-from hermesd.agent.session import Session
-from hermesd.agent.tool import Listing
-from hermesd.agent.turn import Turn
+from hermesd.agent import Command, Feature, Listing, Session, Turn
 from hermesd.core.config import Config, McpServerConfig
 from hermesd.core.frontend import Peer
 from hermesd.features.mcp.server import ServerPool

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import anyio
 
-from hermesd.agent.turn import Turn
+from hermesd.agent import Turn
 from hermesd.core.events import OutputStreamed
 
 CURRENT: contextvars.ContextVar["Caller | None"] = contextvars.ContextVar("caller", default=None)

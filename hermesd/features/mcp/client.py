@@ -17,8 +17,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import ValidationError
 
 from hermesd import __version__
-from hermesd.agent.services import Services
-from hermesd.agent.tool import Outcome
+from hermesd.agent import Outcome, Services
 from hermesd.core.entries import Part
 from hermesd.core.errors import HermesError
 from hermesd.core.text import one_line

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import mcp_types as types
 import msgspec
 
-from hermesd.agent.tool import Outcome
+from hermesd.agent import Outcome
 from hermesd.core.entries import Image, Part, Text
 from hermesd.core.text import clip, one_line
 from hermesd.tools.read_file import image_type

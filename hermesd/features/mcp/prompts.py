@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from hermesd.agent.turn import Turn
+from hermesd.agent import Turn
 from hermesd.core.entries import CallEnded, CallView, Part
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.events import CallAllowed, CallStarted

@@ -7,7 +7,7 @@ import anyio
 import mcp_types as types
 from anyio import to_thread
 
-from hermesd.agent.turn import Turn
+from hermesd.agent import Turn
 from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, Image, Message, Prompted, Spent, Text
 from hermesd.core.errors import HermesError, StorageError

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import anyio
 from anyio import to_thread
 
-from hermesd.agent.services import Services
-from hermesd.agent.turn import Turn
+from hermesd.agent import Services, Turn
 from hermesd.core.errors import HermesError
 from hermesd.core.tasks import Task, Tasks
 from hermesd.features.mcp.callers import CURRENT, Caller, Callers

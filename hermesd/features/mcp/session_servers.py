@@ -11,10 +11,7 @@ import anyio
 from anyio import to_thread
 from msgspec import structs
 
-from hermesd.agent.feature import Command
-from hermesd.agent.session import Session
-from hermesd.agent.tool import Listing
-from hermesd.agent.turn import Turn
+from hermesd.agent import Command, Listing, Session, Turn
 from hermesd.core.config import Config, McpServerConfig
 from hermesd.core.entries import Noted, Part
 from hermesd.core.errors import HermesError, InvalidInput, NotFound

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from hermesd.agent.tool import Call, Listing, Outcome, Tool
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Listing, Outcome, Tool, Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
 from hermesd.core.suspicion import unhidden

@@ -6,8 +6,8 @@ It covers one exact definition, and no mode stands in for it.
 import json
 from collections.abc import Collection
 
+from hermesd.agent import Turn
 from hermesd.agent.approval import ask_lasting
-from hermesd.agent.turn import Turn
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
 from hermesd.mcp.definitions import Definition, digest

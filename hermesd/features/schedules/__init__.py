@@ -7,16 +7,14 @@ import contextlib
 import time
 from datetime import datetime
 
-from hermesd.agent.feature import Application, Feature
-from hermesd.agent.session import Session
+from hermesd.agent import Application, Feature, Session
 from hermesd.agent.unattended import Nobody, login_peer
 from hermesd.core import timetable
 from hermesd.core.config import Config
 from hermesd.core.entries import Noted, Spec, Text
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.tasks import Task, Tasks
-from hermesd.features.schedules.operations import OPERATIONS
-from hermesd.features.schedules.tool import CronJob
+from hermesd.features.schedules.management import OPERATIONS, CronJob
 from hermesd.store import schedules
 from hermesd.store.schedules import Schedule
 

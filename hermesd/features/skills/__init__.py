@@ -1,23 +1,20 @@
 """Skills: procedures in files, which the model loads when they fit, writes, and is scored on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
 from msgspec import structs
 
-from hermesd.agent import installed
-from hermesd.agent.feature import Application, Command, Feature
-from hermesd.agent.history import History
-from hermesd.agent.session import Session
-from hermesd.agent.turn import Turn
+from hermesd.agent import Application, Command, Feature, History, Session, Turn, installed
 from hermesd.core.config import Config
-from hermesd.core.entries import Began, Compacted, Decided, Edited, Noted
+from hermesd.core.entries import Began, Compacted, Decided, Edited, Noted, Part, Resource
 from hermesd.core.events import StopReason
+from hermesd.core.text import one_line
 from hermesd.features.skills import in_use
-from hermesd.features.skills.commands import command_for, list_skills
 from hermesd.features.skills.state import find_skills, on_offer, skills_of
-from hermesd.features.skills.tools import SkillManage, SkillsList, SkillView
+from hermesd.features.skills.tools import SkillManage, SkillsList, SkillView, load
 from hermesd.features.skills.watcher import Watcher
 from hermesd.knowledge import curator, ledger, skills
 from hermesd.knowledge.authoring import Author
@@ -26,6 +23,27 @@ from hermesd.store import learned
 from hermesd.store.learned import Lesson
 
 _HEADING = "# Skills\nWhere one fits the task, load it with skill_view first."
+_MAX_ROWS = 200
+
+
+async def list_skills(turn: Turn, name: str) -> str:
+    found = await find_skills(turn.session)
+    rows = []
+    for skill in found.skills.values():
+        if name in skill.name:
+            why = skill.hindrance(turn.config.skills.disabled, installed.tools(turn.session).names)
+            rows.append(f"{skill.line} _({why or skill.root.origin})_" + (f"\n  {skill.path}" if name else ""))
+    more = [f"- and {len(rows) - _MAX_ROWS:,} more; `/skills NAME` narrows the list"] if rows[_MAX_ROWS:] else []
+    return "\n".join([*rows[:_MAX_ROWS], *more, *(f"\n{fault}" for fault in found.faults[:20])]) or "No skills."
+
+
+def command_for(skill: Skill) -> Command:
+    return Command(skill.name, one_line(skill.description, 120), partial(_follow, skill.name), "task")
+
+
+async def _follow(name: str, turn: Turn, _: str) -> Sequence[Part]:
+    """Sends the skill as an attachment, so that its text is never taken for the user's own words."""
+    return [Resource(f"skill:{name}", f"The user asks you to follow this skill.\n{await load(turn, name)}")]
 
 
 class Skills(Feature):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from hermesd.agent.history import History
+from hermesd.agent import History
 from hermesd.core.entries import CallEnded, Compacted, Entry, Prompted, Resource
 from hermesd.knowledge.skills import FILE
 

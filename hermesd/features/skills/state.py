@@ -6,8 +6,7 @@ from pathlib import Path
 from anyio import to_thread
 from msgspec import Struct, field
 
-from hermesd.agent import installed
-from hermesd.agent.session import Session
+from hermesd.agent import Session, installed
 from hermesd.core.events import CommandsChanged
 from hermesd.knowledge import skills
 from hermesd.knowledge.skills import Found, Root, Skill

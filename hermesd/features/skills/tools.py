@@ -9,8 +9,7 @@ from typing import Annotated, Literal
 from anyio import to_thread
 from msgspec import Meta
 
-from hermesd.agent.tool import Call, HarmlessTool, Outcome, Tool
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, HarmlessTool, Outcome, Tool, Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.suspicion import suspicion, unhidden

@@ -1,6 +1,6 @@
 """Taking changes back, turn by turn, around whatever the user has done since."""
 
-from hermesd.agent.feature import Command, Feature
+from hermesd.agent import Command, Feature
 from hermesd.features.undo.commands import diff, redo, rewind, undo
 
 

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable
 from anyio import to_thread
 from msgspec import structs
 
-from hermesd.agent.tool import shown
-from hermesd.agent.turn import Turn
+from hermesd.agent import Turn, shown
 from hermesd.core.entries import Edited, FileMode, Node, Noted, Rewound, Symlink
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, fenced, one_line

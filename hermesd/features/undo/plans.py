@@ -9,15 +9,15 @@ from pathlib import Path
 from anyio import to_thread
 from msgspec import Struct, structs
 
-from hermesd.agent.turn import Turn
+from hermesd.agent import Turn
 from hermesd.core.entries import Edited, FileEdit, FileMode, Folder, NodeEdit, Symlink
 from hermesd.core.errors import HermesError
+from hermesd.features.undo.nodes import node_at
 from hermesd.store import edits
 from hermesd.workspace import disk
 from hermesd.workspace.content import Content, content_of, size_of
 from hermesd.workspace.files import View, open_on_disk
 from hermesd.workspace.merging import Conflict
-from hermesd.workspace.nodes import node_at
 from hermesd.workspace.offload import offload
 from hermesd.workspace.proposal import Change, rebase
 

@@ -7,17 +7,16 @@ import anyio
 from anyio import to_thread
 from msgspec import structs
 
+from hermesd.agent import Turn, shown
 from hermesd.agent.approval import ALLOW, REJECT
-from hermesd.agent.language_servers import tell_servers
-from hermesd.agent.tool import shown
-from hermesd.agent.turn import Turn
+from hermesd.agent.checks import tell_servers
 from hermesd.core.entries import CallEnded, CallView, Edited, Folder, Symlink
 from hermesd.core.errors import HermesError
 from hermesd.core.events import CallStarted
 from hermesd.core.frontend import Option, Permission
 from hermesd.core.text import clip, fenced, listed
+from hermesd.features.undo import nodes
 from hermesd.features.undo.plans import Plan
-from hermesd.workspace import nodes
 from hermesd.workspace.landing import Landed
 from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs
 

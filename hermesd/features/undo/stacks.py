@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from hermesd.agent.history import History
+from hermesd.agent import History
 from hermesd.core.entries import Edited, Isolated, Prompted
 
 

@@ -2,8 +2,7 @@
 
 from anyio import to_thread
 
-from hermesd.agent.feature import Command, Feature
-from hermesd.agent.turn import Turn
+from hermesd.agent import Command, Feature, Turn
 from hermesd.core.entries import Isolated, Noted
 from hermesd.core.errors import HermesError, InvalidInput, TurnFailed
 from hermesd.tools.worktree_merge import bring_back, put_away

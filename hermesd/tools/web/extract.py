@@ -8,9 +8,8 @@ from urllib.parse import urljoin
 import anyio
 from msgspec import Meta
 
+from hermesd.agent import Call, Outcome, Tool, Turn
 from hermesd.agent.approval import authorise
-from hermesd.agent.tool import Call, Outcome, Tool
-from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import SECRET

@@ -9,8 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 from msgspec import Meta, Struct
 
-from hermesd.agent.tool import Call, Outcome, Tool
-from hermesd.agent.turn import Turn
+from hermesd.agent import Call, Outcome, Tool, Turn
 from hermesd.core.config import BRAVE_KEY
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError

@@ -1,19 +1,22 @@
-"""cronjob."""
+"""Adds, lists and changes schedules: the cronjob tool for the model, and the requests behind `hermesd cron`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
+import msgspec
 from anyio import to_thread
 from msgspec import Meta
 
-from hermesd.agent.tool import Call, Outcome, Tool
-from hermesd.agent.turn import Turn
+from hermesd.agent import Application, Call, Operation, Outcome, Tool, Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
+from hermesd.core.frontend import Peer
 from hermesd.core.text import one_line
 from hermesd.policy import scheduled
 from hermesd.policy.gate import Acts, Effect, Reads
-from hermesd.store import schedules
+from hermesd.providers.exchange import Json
+from hermesd.store import exchange, schedules
 from hermesd.store.schedules import Schedule
 
 
@@ -68,3 +71,32 @@ class CronJob(Tool, frozen=True, rename={"label": "name"}):
         if schedule.id not in [x.id for x in await self._here(turn)]:
             raise InvalidInput("That schedule belongs to another project.")
         return schedule
+
+
+async def _add(app: Application, peer: Peer, params: Json) -> Json:
+    wanted, cwd = msgspec.convert(params["request"], scheduled.Request), Path(os.path.realpath(params["cwd"]))
+    schedule = await to_thread.run_sync(scheduled.plan, wanted, cwd, app.services.home, peer.env)
+    return {"text": scheduled.described(await schedules.add(app.services.database, schedule))}
+
+
+async def _list(app: Application, peer: Peer, params: Json) -> Json:
+    found = await schedules.every(app.services.database)
+    rows = [
+        {"id": x.id, "name": x.name, "prompt": x.prompt, "cwd": x.cwd, "when": x.when, "timezone": x.timezone}
+        | {"paused": x.paused, "nextAt": x.due_at and exchange.iso_time(x.due_at)}
+        | {"lastResult": x.last_result, "lastSessionId": x.last_session}
+        for x in found
+    ]
+    return {"schedules": rows, "text": "\n\n".join(map(scheduled.described, found))}
+
+
+async def _manage(app: Application, peer: Peer, params: Json) -> Json:
+    database = app.services.database
+    return {"text": await scheduled.manage(database, await schedules.find(database, params["which"]), params["action"])}
+
+
+OPERATIONS = {
+    "_hermesd/cli/schedule": Operation(_add),
+    "_hermesd/cli/schedules": Operation(_list),
+    "_hermesd/cli/manage_schedule": Operation(_manage),
+}
