@@ -1,10 +1,15 @@
-"""Reads config.toml, however an editor has saved it."""
+"""Finds the state directory, and reads its config.toml however an editor has saved it."""
 
-import codecs
+import json
 from pathlib import Path
 
 from hermesd.core.config import Config, parse_config
 from hermesd.core.errors import InvalidInput
+from hermesd.relay.places import state_directory
+
+
+def home() -> Path:
+    return Path(state_directory())
 
 
 def config_path(home: Path) -> Path:
@@ -19,7 +24,7 @@ def config_text(home: Path) -> str:
         raise InvalidInput(f"{path} must be a regular file.")
     try:
         data = path.read_bytes()
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))  # It goes by the byte order mark.
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:

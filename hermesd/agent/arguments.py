@@ -16,8 +16,7 @@ import msgspec
 
 from hermesd.agent.tool import Tool
 from hermesd.core.errors import InvalidInput
-from hermesd.core.text import one_line, parse_json
-from hermesd.providers.exchange import Json
+from hermesd.core.text import Json, one_line, parse_json
 
 _Tool = TypeVar("_Tool", bound=Tool)
 

@@ -10,7 +10,8 @@ from hermesd.agent import arguments
 from hermesd.agent.tool import Listing, Tool
 from hermesd.core.entries import ToolCall
 from hermesd.core.errors import NotFound
-from hermesd.providers.exchange import Json, ToolSpec
+from hermesd.core.text import Json
+from hermesd.providers.exchange import ToolSpec
 
 # Validation reports these when they matter, and every request would pay for them.
 _UNSAID = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLength", "maxLength", "maxItems")

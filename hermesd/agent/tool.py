@@ -10,8 +10,9 @@ from msgspec import Struct
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Diff, Image
 from hermesd.core.errors import InvalidInput
+from hermesd.core.text import Json
 from hermesd.policy.gate import Effect, Reads
-from hermesd.providers.exchange import Json, ToolSpec
+from hermesd.providers.exchange import ToolSpec
 from hermesd.workspace import path_names
 from hermesd.workspace.proposal import Proposal
 

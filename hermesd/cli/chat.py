@@ -6,10 +6,10 @@ import sys
 import click
 
 from hermesd import __version__
-from hermesd.cli.home import home
 from hermesd.cli.options import session_options, set_up_model
 from hermesd.cli.output import say
 from hermesd.client.session_options import SessionOptions
+from hermesd.settings import home
 
 
 @click.command()

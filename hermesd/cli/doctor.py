@@ -14,7 +14,6 @@ from msgspec import Struct, structs
 
 from hermesd import __version__
 from hermesd.cli.daemon import ask_daemon
-from hermesd.cli.home import home
 from hermesd.cli.output import json_option, say, say_json
 from hermesd.cli.setup import SMALL_WINDOW
 from hermesd.client.admin import Admin
@@ -25,7 +24,7 @@ from hermesd.providers import proof
 from hermesd.providers.keys import stored_key
 from hermesd.providers.targets import Target, resolve_models
 from hermesd.relay.handshake import Unreachable
-from hermesd.settings import config_path, load_config
+from hermesd.settings import config_path, home, load_config
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 
@@ -103,8 +102,7 @@ def _prove_each_key(home: Path, target: Target) -> tuple[proof.Proof, list[str]]
         try:
             result = anyio.run(proof.prove, home, structs.replace(target, keys=(key,)))
         except HermesError as error:
-            said = str(error).replace(" Check the key with `hermesd doctor`.", "")
-            refusals.append(f"key {number} of {len(target.keys)}: {said}" if target.keys[1:] else said)
+            refusals.append(f"key {number} of {len(target.keys)}: {error}" if target.keys[1:] else str(error))
     if result is None:
         raise HermesError(" ".join(refusals))
     return result, refusals

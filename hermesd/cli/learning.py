@@ -7,12 +7,12 @@ from typing import Literal
 
 import click
 
-from hermesd.cli.home import home
 from hermesd.cli.output import json_option, say, say_json
 from hermesd.client.admin import Admin
 from hermesd.core.errors import HermesError, NotFound
 from hermesd.knowledge import embeddings, notes
 from hermesd.knowledge.memory import memory_files
+from hermesd.settings import home
 from hermesd.workspace.git import project_of
 
 
@@ -113,4 +113,4 @@ def reflect(session: str | None) -> None:
 
 
 def _run_command(name: Literal["memory", "learned"], argument: str) -> None:
-    say(Admin().run_command(name, os.getcwd(), argument).replace("`/learned ", "`hermesd learned "))
+    say(Admin().run_command(name, os.getcwd(), argument))

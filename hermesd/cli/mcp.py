@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hermesd.cli.home import home
 from hermesd.cli.output import json_option, say, say_json, warn
 from hermesd.core.config import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.mcp import definitions, project_file
 from hermesd.mcp.definitions import Definition
-from hermesd.settings import load_config
+from hermesd.settings import home, load_config
 
 if TYPE_CHECKING:
     from mcp.client.oauth import UserAuth

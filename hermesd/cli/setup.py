@@ -11,7 +11,6 @@ import tomlkit
 from msgspec import structs
 
 from hermesd.cli import local_model
-from hermesd.cli.home import home
 from hermesd.cli.output import say
 from hermesd.core.config import Config, parse_config
 from hermesd.core.errors import HermesError, NoModel
@@ -20,7 +19,7 @@ from hermesd.providers.exchange import ProviderError
 from hermesd.providers.keys import forget_key, store_key, stored_key
 from hermesd.providers.presets import EMBEDDED, check_name, presets, provider_named
 from hermesd.providers.targets import Target, resolve_models, target_named
-from hermesd.settings import config_path, config_text, load_config
+from hermesd.settings import config_path, config_text, home, load_config
 from hermesd.workspace import disk
 
 SMALL_WINDOW = 16_000

@@ -10,7 +10,6 @@ from msgspec import structs
 
 from hermesd.chat.text import short_path
 from hermesd.cli import skill_copies as copies
-from hermesd.cli.home import home
 from hermesd.cli.output import json_option, say, say_diff, say_error, say_json, warn
 from hermesd.cli.skill_copies import Files, Record
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
@@ -18,7 +17,7 @@ from hermesd.core.suspicion import unhidden
 from hermesd.core.text import count, listed, one_line
 from hermesd.knowledge import front_matter, places
 from hermesd.knowledge.skills import FILE, NAME, Found, Root, Skill, discover, read_text, roots
-from hermesd.settings import config_path, load_config
+from hermesd.settings import config_path, home, load_config
 from hermesd.workspace import disk, git
 
 _PREVIEW_LINES = 60

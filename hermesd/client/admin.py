@@ -5,9 +5,9 @@ from typing import Any, Literal
 from msgspec import Struct, convert, field, json
 
 from hermesd.client import Client
-from hermesd.client.connection import Json
 from hermesd.core.entries import Entry
 from hermesd.core.extensions import Hit
+from hermesd.core.text import Json
 
 
 class ListedGrant(Struct, frozen=True):

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
+from hermesd.core.text import Json
 from hermesd.relay import framing, handshake, places
 
-Json = dict[str, Any]
 T = TypeVar("T")
 
 _ERRORS = {-32000: NoModel, -32002: NotFound, -32602: InvalidInput}

@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct, convert
 
-from hermesd.client.connection import Json
 from hermesd.core.entries import CallView, Diff, Image, Location, Noticed, Part, Planned, Prompted, Resource, Text, Todo
 from hermesd.core.events import TextStreamed, TurnChanged
 from hermesd.core.extensions import Hunk
 from hermesd.core.frontend import Option, Permission, Question
+from hermesd.core.text import Json
 
 
 class CallChanged(Struct, frozen=True):

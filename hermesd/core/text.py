@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+Json = dict[str, Any]
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

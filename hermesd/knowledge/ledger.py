@@ -90,12 +90,12 @@ class Ledger:
         return structs.replace(lesson, state=state)
 
 
-def notice(lesson: Lesson) -> Noticed:
+def notice(lesson: Lesson, command: str = "/learned") -> Noticed:
     """Returns the one line that tells the user of a lesson."""
     summary = lesson.summary.rstrip(".")
     if lesson.state == "suggested":
-        return Noticed(f"Suggested, not applied. {summary}. (`/learned accept {lesson.id}`)", quiet=True)
-    return Noticed(f"{summary}. (`/learned revert {lesson.id}`)", quiet=True)
+        return Noticed(f"Suggested, not applied. {summary}. (`{command} accept {lesson.id}`)", quiet=True)
+    return Noticed(f"{summary}. (`{command} revert {lesson.id}`)", quiet=True)
 
 
 def diff(lesson: Lesson) -> str:

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from hermesd.core.errors import HermesError
+from hermesd.core.text import Json
 from hermesd.languages.positions import Position, path_of
-
-Json = dict[str, Any]
 
 
 def outline(symbols: list[Json], indent: str) -> Iterator[str]:

@@ -25,7 +25,7 @@ from pygls.protocol import JsonRPCProtocol
 
 from hermesd.core.errors import HermesError
 from hermesd.core.tasks import Tasks
-from hermesd.core.text import one_line, scrub
+from hermesd.core.text import Json, one_line, scrub
 from hermesd.languages.detection import ServerSpec, language_of
 from hermesd.languages.positions import Positions, path_of
 from hermesd.languages.problems import Problem
@@ -33,7 +33,6 @@ from hermesd.languages.watcher import Watcher
 
 logger = logging.getLogger(__name__)
 
-Json = dict[str, Any]
 
 _START_TIMEOUT_S = 60
 _EXIT_TIMEOUT_S = 1

@@ -10,9 +10,10 @@ from msgspec import structs
 
 from hermesd.core.config import Traits
 from hermesd.core.entries import Usage
+from hermesd.core.text import Json
 from hermesd.providers import text_calls
 from hermesd.providers.clients import Clients
-from hermesd.providers.exchange import Json, ProviderError
+from hermesd.providers.exchange import ProviderError
 from hermesd.providers.targets import Target, fill
 
 ASSUMED_WINDOW = 128_000

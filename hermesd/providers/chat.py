@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
-from hermesd.core.text import parse_json, scrub
+from hermesd.core.text import Json, parse_json, scrub
 from hermesd.providers import chat_events, exchange
-from hermesd.providers.exchange import Completion, Finish, Json, Request
+from hermesd.providers.exchange import Completion, Finish, Request
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 import anyio
 import msgspec
 
-from hermesd.providers.exchange import Json, failure
+from hermesd.core.text import Json
+from hermesd.providers.exchange import failure
 
 DONE: Json = {"done": True}  # stands for the `[DONE]` that closes a whole stream
 _DRAIN_S = 0.05

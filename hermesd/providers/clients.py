@@ -15,9 +15,9 @@ import msgspec
 from anyio import to_thread
 
 from hermesd.core.pieces import EncodedJson
-from hermesd.core.text import parse_json
+from hermesd.core.text import Json, parse_json
 from hermesd.providers import chat_events
-from hermesd.providers.exchange import Json, ProviderError, Stalled, failure
+from hermesd.providers.exchange import ProviderError, Stalled, failure
 from hermesd.providers.targets import Target
 
 _MAX_CLIENTS = 64

@@ -13,10 +13,9 @@ from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prom
 from hermesd.core.errors import HermesError
 from hermesd.core.events import TextStreamed
 from hermesd.core.pieces import LongString
-from hermesd.core.text import parse_json, scrub
+from hermesd.core.text import Json, parse_json, scrub
 from hermesd.providers.targets import Target
 
-Json = dict[str, Any]
 Emit = Callable[[TextStreamed], None]
 Finish = Literal["stop", "length", "refusal"]
 

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Sequence
 from hermesd.core.config import Effort, Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
 from hermesd.core.pieces import LongString
-from hermesd.core.text import scrub
+from hermesd.core.text import Json, scrub
 from hermesd.providers import exchange
-from hermesd.providers.exchange import Completion, Finish, Json, Request, safe_name
+from hermesd.providers.exchange import Completion, Finish, Request, safe_name
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 

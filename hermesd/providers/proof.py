@@ -12,7 +12,8 @@ from msgspec import Struct
 from hermesd.core.config import Config, Traits
 from hermesd.core.entries import Prompted, Text
 from hermesd.core.errors import HermesError
-from hermesd.providers.exchange import Json, Request, ToolSpec
+from hermesd.core.text import Json
+from hermesd.providers.exchange import Request, ToolSpec
 from hermesd.providers.presets import EMBEDDED, presets
 from hermesd.providers.router import Router
 from hermesd.providers.targets import Target, target_named
@@ -33,6 +34,7 @@ async def _router(home: Path) -> AsyncIterator[Router]:
     """A router under the daemon's environment, since the SDKs read keys, addresses and headers from there."""
     own, daemons = dict(os.environ), daemon_environment(str(home))
     router = Router(home, {})
+    router.advice |= {401: "", 403: ""}  # The usual advice is to run this very check.
     try:
         os.environ.clear()
         os.environ.update(daemons)

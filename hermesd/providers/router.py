@@ -64,6 +64,7 @@ class Router:
         self.clients = Clients()
         self.catalog = Catalog(self.clients)
         self.embedded = Embedded(home, child_env)
+        self.advice = dict(_ADVICE)  # what to do about a failure, by its HTTP status
         self._adaptations: defaultdict[tuple[str, str], Adaptations] = defaultdict(Adaptations)
         # Limits and permissions are per model, so a key rests for one model only. No key stands for the model itself.
         self._resting: dict[tuple[str, str, str | None], tuple[float, ProviderError]] = {}
@@ -78,7 +79,7 @@ class Router:
                 return await self._retry(target, caller, tries, last=successor is None)
             except ProviderError as error:
                 caller.discard()
-                failures.append(_explain(target, error))
+                failures.append(_explain(target, error, self.advice))
                 if successor:
                     if error.transient and not self._rest(target, None):
                         self._resting[*target.identity, None] = time.monotonic() + _REST_S, _again(error)
@@ -111,9 +112,9 @@ class Router:
                     raise
                 logger.info("Retrying %s in %.1f s: status %s", target.name, wait_s, error.status)
                 if caller.discard():
-                    await caller.notify(f"{_explain(target, error)} Starting that reply again.")
+                    await caller.notify(f"{_explain(target, error, self.advice)} Starting that reply again.")
                 elif wait_s > 3 or isinstance(error, Stalled):
-                    await caller.notify(f"{_explain(target, error)} Trying again in {wait_s:.0f} s.")
+                    await caller.notify(f"{_explain(target, error, self.advice)} Trying again in {wait_s:.0f} s.")
                 await anyio.sleep(wait_s)
 
     async def _try_keys(self, target: Target, caller: Caller, *, must_try: bool) -> Completion:
@@ -139,7 +140,7 @@ class Router:
                 self._resting[*target.identity, key] = time.monotonic() + rest_s, _again(error)
                 errors.append(error)
                 if key != keys[-1] and caller.discard():
-                    await caller.notify(f"{_explain(target, error)} Starting that reply again.")
+                    await caller.notify(f"{_explain(target, error, self.advice)} Starting that reply again.")
         raise min(errors, key=lambda error: (not error.transient, error.retry_after_s or 0))
 
     async def _adapt(self, target: Target, key: str, caller: Caller) -> Completion:
@@ -186,9 +187,9 @@ def _storable(answer: Answered) -> Answered:
     return structs.replace(answer, calls=calls, opaque=answer.opaque and parse_json(json.dumps(answer.opaque)))
 
 
-def _explain(target: Target, error: ProviderError) -> str:
+def _explain(target: Target, error: ProviderError, advice: dict[int, str]) -> str:
     status = f" (HTTP {error.status})" if error.status and error.status != 400 else ""
-    return f"{target.name} failed{status}: {str(error).rstrip('.')}. {_ADVICE.get(error.status or 0, '')}".rstrip()
+    return f"{target.name} failed{status}: {str(error).rstrip('.')}. {advice.get(error.status or 0, '')}".rstrip()
 
 
 class _SideQuestion(Caller):

@@ -14,9 +14,9 @@ from msgspec import Struct, structs
 
 from hermesd.core.config import ToolFormat
 from hermesd.core.entries import Answered, CallEnded, Message, Prompted, Text, ToolCall
-from hermesd.core.text import parse_json, scrub
+from hermesd.core.text import Json, parse_json, scrub
 from hermesd.providers import exchange
-from hermesd.providers.exchange import Json, Request, ToolSpec
+from hermesd.providers.exchange import Request, ToolSpec
 
 Tools = Mapping[str, ToolSpec]
 Found = Iterator[tuple[str, Any]]

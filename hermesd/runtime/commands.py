@@ -19,8 +19,7 @@ from hermesd.core.config import EFFORTS, MODES
 from hermesd.core.entries import Answered, CallEnded, Configured, Prompted
 from hermesd.core.errors import InvalidInput
 from hermesd.core.frontend import Peer
-from hermesd.core.text import count, one_line
-from hermesd.providers.exchange import Json
+from hermesd.core.text import Json, count, one_line
 from hermesd.store import exchange, grants, sessions
 from hermesd.workspace.git import project_at
 

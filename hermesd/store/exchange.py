@@ -1,11 +1,11 @@
 """Sessions as JSON Lines, a session a line."""
 
-import codecs
 import os
 import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import takewhile
+from json import detect_encoding
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -22,7 +22,6 @@ from hermesd.store.database import Database, Statement
 from hermesd.store.sessions import SessionInfo
 
 _MAX_NAMED = 8
-_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 class _Part(Struct):
@@ -116,7 +115,7 @@ def _check(path: Path, name: str, checked: IO[bytes]) -> list[tuple[str, int]]:
 def _records(path: Path) -> Iterator[tuple[int, str]]:
     """Each JSON text with its line number. One that `jq` has spread over lines ends at a bracket in column one."""
     with path.open("rb") as file:
-        encoding = _MARKS.get(file.read(2), "utf-8")
+        encoding = detect_encoding(file.read(4))
     with path.open(encoding=encoding) as file:
         # Joining files leaves a byte order mark at the start of each.
         lines = enumerate((line.removeprefix("\ufeff").rstrip() for line in file), 1)

@@ -12,12 +12,11 @@ from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
 from hermesd.agent.checks import servers_for, unsaved_beside
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.core.text import scrub
+from hermesd.core.text import Json, scrub
 from hermesd.languages import problems, replies
 from hermesd.languages.pool import MAX_SHOWN_CHARS
 from hermesd.languages.positions import Positions, path_of, units
 from hermesd.policy.gate import Edits, Effect, Reads
-from hermesd.providers.exchange import Json
 from hermesd.tools.file_edits import open_to_edit, text_of
 from hermesd.tools.read_file import missing
 from hermesd.workspace.lines import split

@@ -16,12 +16,11 @@ from hermesd.agent import Call, Outcome, Tool, Turn, arguments, calls, installed
 from hermesd.agent.arguments import build, fit, schema_of
 from hermesd.core.entries import CallEnded, CallView, ToolCall
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.core.text import clip, count, one_line, parse_json
+from hermesd.core.text import Json, clip, count, one_line, parse_json
 from hermesd.environments import script_runner
 from hermesd.environments.process import Process
 from hermesd.policy.danger import danger_in_python
 from hermesd.policy.gate import Acts, Effect
-from hermesd.providers.exchange import Json
 from hermesd.relay.framing import Lines
 from hermesd.tools.changes import Changes
 from hermesd.tools.read_file import ReadFile

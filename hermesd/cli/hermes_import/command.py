@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from hermesd.cli.home import home
 from hermesd.cli.output import say
 from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.settings import home
 
 _TYPICAL_FILES = ("config.yaml", "state.db", "memories", "skills", "SOUL.md")
 _LEFT_BEHIND = {

@@ -10,11 +10,10 @@ from hermesd.agent.session import DELETED
 from hermesd.core import extensions
 from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.frontend import Peer
-from hermesd.core.text import clip, count, fenced, one_line
+from hermesd.core.text import Json, clip, count, fenced, one_line
 from hermesd.features.learning.learner import Learner
 from hermesd.knowledge import ledger, memory, notes, recall
 from hermesd.knowledge.authoring import Author
-from hermesd.providers.exchange import Json
 from hermesd.settings import load_config
 from hermesd.store import learned
 from hermesd.store.exchange import iso_time
@@ -22,18 +21,19 @@ from hermesd.store.learned import Lesson
 from hermesd.workspace.git import project_at
 
 LEARNED_HINT = "number | revert number | accept number | rollback date"
+_IN_A_SHELL = "hermesd learned"  # what the command line has in place of /learned
 _MAX_ROWS = 200
 _EXCERPT_CHARS = 600
 
 
-async def on_learned(services: Services, project: str, argument: str) -> str:
+async def on_learned(services: Services, project: str, argument: str, command: str = "/learned") -> str:
     book = services.library.ledger
     match argument.split(maxsplit=1):
         case []:
             rows = [_row(lesson) for lesson in await learned.of_project(services.database, project, 30)]
             waiting = services.state(Learner).waiting
             waits = {waiting[name][1] for name in await learned.unreflected(services.database) if name in waiting}
-            head = f"`/learned {LEARNED_HINT}`\n" if rows else "Nothing has been learned here yet."
+            head = f"`{command} {LEARNED_HINT}`\n" if rows else "Nothing has been learned here yet."
             return "\n".join([head, *rows, *(f"\nA reflection is waiting. {why}" for why in waits)])
         case ["revert", number]:
             return f"Reverted: {(await book.revert(_number(number))).summary}"
@@ -63,7 +63,7 @@ async def _learned(turn: Turn, argument: str) -> str:
     return await on_learned(turn.session.services, turn.project, argument)
 
 
-async def on_memory(services: Services, author: Author, argument: str) -> str:
+async def on_memory(services: Services, author: Author, argument: str, command: str = "/learned") -> str:
     action, _, text = argument.partition(" ")
     files = memory.memory_files(author.home, author.project or "")
     found = {file: await to_thread.run_sync(notes.read, file.path) for file in files}
@@ -86,7 +86,7 @@ async def on_memory(services: Services, author: Author, argument: str) -> str:
             rows += ["", f"**{file.title.capitalize()}** ({file.path})"]
             rows += [f"- {one_line(note.text, 300)} _({note.provenance})_" for note in found[file][-_MAX_ROWS:]]
         return "\n".join(rows[1:]) or "Memory is empty. `/memory add TEXT` adds to this project's."
-    return ledger.notice(await services.library.ledger.learn(lesson)).text
+    return ledger.notice(await services.library.ledger.learn(lesson), command).text
 
 
 async def _memory(turn: Turn, argument: str) -> str:
@@ -189,12 +189,12 @@ def _change(lesson: Lesson) -> extensions.LearnedChange:
 
 
 async def _learned_text(app: Application, peer: Peer, params: Json) -> Json:
-    return {"text": await on_learned(app.services, project_at(params["cwd"]), params["argument"])}
+    return {"text": await on_learned(app.services, project_at(params["cwd"]), params["argument"], _IN_A_SHELL)}
 
 
 async def _memory_text(app: Application, peer: Peer, params: Json) -> Json:
     author = Author(app.services.home, project_at(params["cwd"]), "the user")
-    return {"text": await on_memory(app.services, author, params["argument"])}
+    return {"text": await on_memory(app.services, author, params["argument"], _IN_A_SHELL)}
 
 
 async def _reindex(app: Application, peer: Peer, params: Json) -> Json:

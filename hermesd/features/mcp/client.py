@@ -20,14 +20,13 @@ from hermesd import __version__
 from hermesd.agent import Outcome, Services
 from hermesd.core.entries import Part
 from hermesd.core.errors import HermesError
-from hermesd.core.text import one_line
+from hermesd.core.text import Json, one_line
 from hermesd.features.mcp import content, elicitation, sampling
 from hermesd.features.mcp.callers import Caller, Callers
 from hermesd.features.mcp.offers import Forgotten, Lost, Offers, RemotePrompt, RemoteTool
 from hermesd.features.mcp.transports import Child, Http
 from hermesd.mcp import oauth
 from hermesd.mcp.definitions import Failure, Launch
-from hermesd.providers.exchange import Json
 
 _MAX_PAGES = 100
 _LISTEN_AGAIN_S = 10

@@ -10,9 +10,8 @@ import mcp_types as types
 from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Question
 from hermesd.core.suspicion import unhidden
-from hermesd.core.text import clip, one_line
+from hermesd.core.text import Json, clip, one_line
 from hermesd.features.mcp.callers import Caller
-from hermesd.providers.exchange import Json
 
 _MAX_FIELDS = 30
 _TRIES = 3

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from hermesd.core.text import Json
 from hermesd.mcp.definitions import Failure
-from hermesd.providers.exchange import Json
 
 
 class RemoteTool(Struct, frozen=True):

@@ -11,12 +11,12 @@ from hermesd.agent import Call, Listing, Outcome, Tool, Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
 from hermesd.core.suspicion import unhidden
-from hermesd.core.text import clip, one_line
+from hermesd.core.text import Json, clip, one_line
 from hermesd.features.mcp.offers import RemoteTool
 from hermesd.features.mcp.server import Server
 from hermesd.mcp.definitions import digest
 from hermesd.policy.gate import Acts, Effect, Reads
-from hermesd.providers.exchange import Json, ToolSpec
+from hermesd.providers.exchange import ToolSpec
 from hermesd.store.grants import Grant
 
 _MAX_NAME_CHARS = 64

@@ -12,10 +12,9 @@ from hermesd.agent import Application, Call, Operation, Outcome, Tool, Turn
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput
 from hermesd.core.frontend import Peer
-from hermesd.core.text import one_line
+from hermesd.core.text import Json, one_line
 from hermesd.policy import scheduled
 from hermesd.policy.gate import Acts, Effect, Reads
-from hermesd.providers.exchange import Json
 from hermesd.store import exchange, schedules
 from hermesd.store.schedules import Schedule
 

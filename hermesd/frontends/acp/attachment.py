@@ -17,9 +17,10 @@ from hermesd.core.errors import Disconnected, EditorStalled, HermesError
 from hermesd.core.events import CommandsChanged, Event, TurnChanged
 from hermesd.core.frontend import Option, Peer, Permission, Question, Reply
 from hermesd.core.tasks import Tasks
+from hermesd.core.text import Json
 from hermesd.frontends.acp.content import call_content
 from hermesd.frontends.acp.updates import Abilities, Updates, call_fields
-from hermesd.frontends.acp.wire import Json, Wire
+from hermesd.frontends.acp.wire import Wire
 from hermesd.runtime.handle import SessionHandle
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from acp import schema
 from hermesd.core.entries import Diff, Image, Part, Resource, Text
 from hermesd.core.errors import InvalidInput
 from hermesd.core.pieces import LongString, sliced
-from hermesd.frontends.acp.wire import Json
+from hermesd.core.text import Json
 from hermesd.workspace.content import Content
 
 MAX_IMAGE_BYTES = 20 * 1024 * 1024

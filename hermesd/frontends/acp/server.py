@@ -19,10 +19,11 @@ from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Part, Spec
 from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
 from hermesd.core.frontend import Peer
+from hermesd.core.text import Json
 from hermesd.frontends.acp.attachment import Attachment, ConnectedClient
 from hermesd.frontends.acp.content import parts_of
 from hermesd.frontends.acp.updates import Abilities
-from hermesd.frontends.acp.wire import Json, Wire
+from hermesd.frontends.acp.wire import Wire
 from hermesd.runtime.facade import Runtime
 from hermesd.runtime.handle import SessionHandle
 

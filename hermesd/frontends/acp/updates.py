@@ -7,9 +7,9 @@ from msgspec import Struct
 from hermesd.core import events
 from hermesd.core.entries import CallEnded, CallView, Commanded, Noticed, Planned, Prompted, Text
 from hermesd.core.extensions import CallMeta
-from hermesd.core.text import clip, fenced
+from hermesd.core.text import Json, clip, fenced
 from hermesd.frontends.acp.content import block_of, call_content
-from hermesd.frontends.acp.wire import Json, Wire
+from hermesd.frontends.acp.wire import Wire
 
 _SHOWN_CHARS = 8000
 # A fenced block, which is left alone, or the last item of a list that plain text follows.

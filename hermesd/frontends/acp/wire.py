@@ -9,18 +9,16 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 from anyio import to_thread
 
 from hermesd.core.pieces import EncodedJson
 from hermesd.core.tasks import Task
-from hermesd.core.text import parse_json, scrub
+from hermesd.core.text import Json, parse_json, scrub
 from hermesd.relay.handshake import GOODBYE, MAX_BACKLOG_BYTES, MAX_MESSAGE_BYTES
 
 logger = logging.getLogger(__name__)
 
-Json = dict[str, Any]
 
 _BATCH_MESSAGES = 100
 _FRAME_S = 1 / 60
