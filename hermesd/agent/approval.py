@@ -11,9 +11,7 @@ from hermesd.core.frontend import Option, Permission, Reply
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
 from hermesd.policy import gate
-from hermesd.policy.gate import Acts, Effect, Runs, Verdict
 from hermesd.store import grants
-from hermesd.store.grants import Grant
 
 ALLOW = Option("allow", "Allow", "allow_once")
 REJECT = Option("reject", "Reject", "reject_once")
@@ -22,7 +20,7 @@ _NOT_NOW = Option("reject", "Not now", "reject_once")
 _NEVER = Option("reject-always", "Never in this project", "reject_always")
 
 
-async def judge(turn: Turn, effect: Effect) -> Verdict:
+async def judge(turn: Turn, effect: gate.Effect) -> gate.Verdict:
     """Returns the gate's verdict on an effect. Raises if the call is refused outright."""
     verdict = gate.judge(effect, turn.mode, turn.territory, ())
     if verdict.offer:
@@ -32,14 +30,14 @@ async def judge(turn: Turn, effect: Effect) -> Verdict:
     return verdict
 
 
-async def authorise(turn: Turn, call_id: str, view: CallView, effect: Effect) -> str:
+async def authorise(turn: Turn, call_id: str, view: CallView, effect: gate.Effect) -> str:
     """Takes a call through the gate, and returns the user's remark, if any. Raises unless the call may run."""
     remark = await _decide(turn, call_id, view, effect)
     turn.publish(CallAllowed(call_id))
     return remark
 
 
-async def _decide(turn: Turn, call_id: str, view: CallView, effect: Effect) -> str:
+async def _decide(turn: Turn, call_id: str, view: CallView, effect: gate.Effect) -> str:
     if (await judge(turn, effect)).action == "run":
         return ""
     async with turn.asking:
@@ -47,14 +45,14 @@ async def _decide(turn: Turn, call_id: str, view: CallView, effect: Effect) -> s
         if (verdict := await judge(turn, effect)).action == "run":
             return ""
         notes = [verdict.reason]
-        if isinstance(effect, Runs):
+        if isinstance(effect, gate.Runs):
             notes = [
                 fenced(unhidden(effect.command), "sh"),
                 f"In {effect.cwd}" if effect.cwd != turn.cwd else None,
                 f"Runs {effect.place}." if effect.place else None,
                 *notes,
             ]
-        elif isinstance(effect, Acts):
+        elif isinstance(effect, gate.Acts):
             notes = [fenced(unhidden(effect.description)), *notes]
         if verdict.offer and len(", ".join(grant.subject for grant in verdict.offer)) > 60:
             notes.append(f"Always would allow:\n{fenced(chr(10).join(grant.subject for grant in verdict.offer))}")
@@ -66,14 +64,14 @@ async def _decide(turn: Turn, call_id: str, view: CallView, effect: Effect) -> s
     return remark(reply.feedback)
 
 
-def always(offer: Sequence[Grant]) -> tuple[Option, ...]:
+def always(offer: Sequence[grants.Grant]) -> tuple[Option, ...]:
     if not offer:
         return ()
     what = "edits" if offer[0] == gate.EDITS else one_line(", ".join(f"`{grant.subject}`" for grant in offer), 70)
     return (Option(_ALWAYS, f"Always allow {what} in this project", "allow_always"),)
 
 
-async def accepted(turn: Turn, reply: Reply, offer: Sequence[Grant]) -> bool:
+async def accepted(turn: Turn, reply: Reply, offer: Sequence[grants.Grant]) -> bool:
     """Says whether the user allowed it, and stores an "always". An option that was not offered is a rejection."""
     if reply.choice == _ALWAYS and offer:
         await grants.add(turn.database, turn.project, offer)
@@ -86,7 +84,7 @@ def remark(feedback: str) -> str:
 
 
 async def ask_lasting(
-    turn: Turn, title: str, notes: tuple[str, ...], *, yes: Grant, no: Grant, label: str, outcome: str
+    turn: Turn, title: str, notes: tuple[str, ...], *, yes: grants.Grant, no: grants.Grant, label: str, outcome: str
 ) -> bool | None:
     """Asks, and returns None for "not now". `label` names the option that allows it; `outcome` is then shown."""
     call_id, view, allowed = f"server-{secrets.token_hex(6)}", CallView(title), False

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
-from anyio import to_thread
 from msgspec import Struct, structs
 
 from hermesd.agent.context import NoteMessage
@@ -95,7 +94,7 @@ class Auxiliary(Struct, frozen=True):
         return result
 
     async def _words(self, image: log.Image, known: dict[str, str]) -> str:
-        name = await to_thread.run_sync(lambda: digest(image.data.encode()))
+        name = await anyio.to_thread.run_sync(lambda: digest(image.data.encode()))
         unseen = f"{name} {self.target.name}"  # Another auxiliary model gets a try of its own.
         if text := known.get(name) or known.get(unseen):
             return text

@@ -13,13 +13,10 @@ from hermesd.agent.approval import ask_lasting
 from hermesd.agent.tool import shown
 from hermesd.agent.turn import Turn
 from hermesd.languages import detection, problems, syntax
-from hermesd.languages.detection import ServerSpec, family_of
 from hermesd.languages.pool import MAX_SHOWN_CHARS
-from hermesd.languages.problems import Problem, Report
 from hermesd.policy import launching
 from hermesd.policy.paths import leads_to_secret
 from hermesd.store import grants
-from hermesd.store.grants import Grant
 from hermesd.workspace.proposal import Change, Proposal
 
 _Texts = dict[Path, tuple[str | None, str]]  # each file before and after
@@ -29,7 +26,7 @@ _COLD_START_S = 15
 async def check(turn: Turn, proposal: Proposal) -> list[str]:
     """A paragraph for each file that something could check."""
     texts: _Texts = {}
-    specs: dict[Path, list[ServerSpec]] = {}
+    specs: dict[Path, list[detection.ServerSpec]] = {}
     for change in proposal.changes:
         if change.result and change.result.text is not None:
             specs[change.path] = await servers_for(turn, change.path)
@@ -39,22 +36,22 @@ async def check(turn: Turn, proposal: Proposal) -> list[str]:
     return [_paragraph(shown(turn.cwd, path), reports[path]) for path in texts if reports[path]]
 
 
-async def problems_at(turn: Turn, path: Path, text: str, lines: range) -> list[Problem]:
+async def problems_at(turn: Turn, path: Path, text: str, lines: range) -> list[problems.Problem]:
     """The problems that a file has on these lines, counted from 1."""
     reports = await _reports(turn, {path: (None, text)}, {path: await servers_for(turn, path)}, _COLD_START_S)
     return [problem for report in reports[path] for problem in report.added if problem.line in lines]
 
 
 async def _reports(
-    turn: Turn, texts: _Texts, specs: dict[Path, list[ServerSpec]], least_wait_s: float = 0
-) -> dict[Path, list[Report]]:
-    groups: dict[tuple[ServerSpec, Path], _Texts] = defaultdict(dict)
+    turn: Turn, texts: _Texts, specs: dict[Path, list[detection.ServerSpec]], least_wait_s: float = 0
+) -> dict[Path, list[problems.Report]]:
+    groups: dict[tuple[detection.ServerSpec, Path], _Texts] = defaultdict(dict)
     for path in texts:
         for spec in specs[path]:
             groups[spec, turn.territory.root_of(path)][path] = texts[path]
-    reports: dict[Path, list[Report]] = defaultdict(list)
+    reports: dict[Path, list[problems.Report]] = defaultdict(list)
 
-    async def ask(spec: ServerSpec, root: Path) -> None:
+    async def ask(spec: detection.ServerSpec, root: Path) -> None:
         proposed = groups[spec, root]
         unsaved, wait_s = await unsaved_beside(turn, proposed), max(spec.wait_s, least_wait_s)
         for path, report in (
@@ -73,7 +70,7 @@ async def _reports(
     return reports
 
 
-def _paragraph(name: str, reports: list[Report]) -> str:
+def _paragraph(name: str, reports: list[problems.Report]) -> str:
     added = sorted((problem for report in reports for problem in report.added), key=lambda problem: problem.line)
     clean = sorted(report.checker for report in reports if not report.unknown)
     lines = [
@@ -96,16 +93,16 @@ def tell_servers(turn: Turn, changes: Sequence[Change]) -> None:
 
 async def unsaved_beside(turn: Turn, paths: Collection[Path]) -> dict[Path, str]:
     """The editor's other unsaved buffers in the same languages, which these files may depend on."""
-    families = {family_of(path) for path in paths}
+    families = {detection.family_of(path) for path in paths}
     return {
         view.real: view.content.text
         for view in await turn.files.unsaved()
         if view.content and view.content.text is not None and len(view.content.text) <= MAX_SHOWN_CHARS
-        if family_of(view.real) in families
+        if detection.family_of(view.real) in families
     }
 
 
-async def servers_for(turn: Turn, path: Path) -> list[ServerSpec]:
+async def servers_for(turn: Turn, path: Path) -> list[detection.ServerSpec]:
     """Returns a file's servers. One that was merely detected, or would run the project's code, asks first."""
     configured = turn.session.config.language_servers
     if not (configured or detection.is_known(path)) or turn.territory.protection(path):
@@ -124,10 +121,10 @@ async def servers_for(turn: Turn, path: Path) -> list[ServerSpec]:
     return allowed
 
 
-async def _allows_server(turn: Turn, spec: ServerSpec, risk: str) -> bool:
+async def _allows_server(turn: Turn, spec: detection.ServerSpec, risk: str) -> bool:
     """Asks once per project."""
     command, declined = shlex.join(spec.command), turn.session.root.state(_Declined)
-    yes, no = Grant("language-server", command), Grant("no-language-server", command)
+    yes, no = grants.Grant("language-server", command), grants.Grant("no-language-server", command)
 
     async def decided() -> bool | None:
         held = await grants.of_project(turn.database, turn.project)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 import msgspec
-from msgspec import structs
 
 from hermesd.agent.history import History
 from hermesd.core.entries import Answered, CallEnded, CallView, Compacted, Image, Message, Noted, Prompted, Text
@@ -56,7 +55,7 @@ def placed(history: History, compaction: Compacted) -> list[Placed]:
         elif isinstance(entry, Answered) and (entry.text or entry.calls):
             # Claude's thinking is signed together with everything before it, which compaction has changed.
             stale = position < rewritten_before and entry.api in ("anthropic", "bedrock")
-            result.append((position, structs.replace(entry, opaque=None) if stale else entry))
+            result.append((position, msgspec.structs.replace(entry, opaque=None) if stale else entry))
             for call in entry.calls:
                 slots[call.id] = len(result)
                 result.append((position, CallEnded(call.id, False, UNKNOWN_OUTCOME, _NO_VIEW)))
@@ -73,7 +72,7 @@ def _trimmed(result: CallEnded) -> CallEnded:
     if len(result.text) <= 2 * _TRIMMED_CHARS and not result.images:
         return result
     text = f"{result.text[:_TRIMMED_CHARS]}\n[The rest of this old result was dropped to save room.]"
-    return structs.replace(result, text=text, images=())
+    return msgspec.structs.replace(result, text=text, images=())
 
 
 def text_tokens(text: str) -> int:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Sequence
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 
 from hermesd import plugins
@@ -34,7 +33,7 @@ async def _by_plugin(
     try:
         with anyio.fail_after(_PLUGIN_TIMEOUT_S):
             text = transcript(messages, sys.maxsize)
-            return scrub(await to_thread.run_sync(compactor, earlier, text, limit_tokens, abandon_on_cancel=True))
+            return scrub(await anyio.to_thread.run_sync(compactor, earlier, text, limit_tokens, abandon_on_cancel=True))
     except (Exception, SystemExit) as error:
         raise HermesError(f"The compactor plugin failed: {plugins.described(error)}") from None
 

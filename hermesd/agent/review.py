@@ -8,7 +8,6 @@ from msgspec import Struct, structs
 
 from hermesd.agent import approval, checks
 from hermesd.agent.approval import ALLOW, REJECT
-from hermesd.agent.checks import tell_servers
 from hermesd.agent.tool import Call, Outcome, shown
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Location
@@ -70,7 +69,7 @@ async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> 
             raise HermesError("Nothing was written: a file was changed in the same place meanwhile.") from None
         raise
     with anyio.CancelScope(shield=True):
-        tell_servers(turn, [item.change for item in landed])
+        checks.tell_servers(turn, [item.change for item in landed])
         size = proposal.size_bytes + sum(size_of(item.after.content) for item in landed) // 2
         outcome = await offload(size, _outcome, turn, landed, [*proposal.remarks, *lines, *notes], decision.feedback)
         call.interrupted = outcome

@@ -15,7 +15,6 @@ from hermesd.policy.paths import Territory, leads_to_secret
 from hermesd.providers.presets import key_variables
 from hermesd.providers.targets import Models
 from hermesd.store import grants
-from hermesd.store.grants import Grant
 from hermesd.workspace import diffing, git, worktrees
 from hermesd.workspace.files import Files
 from hermesd.workspace.landing import Lander
@@ -83,9 +82,9 @@ class Turn:
     async def models(self) -> Models:
         return await self.session.models(self.peer)
 
-    async def grants(self) -> Collection[Grant]:
+    async def grants(self) -> Collection[grants.Grant]:
         if (own := self.history.spec.grants) is not None:
-            return [Grant(kind, subject) for kind, subject in own]
+            return [grants.Grant(kind, subject) for kind, subject in own]
         return await grants.of_project(self.database, self.project)
 
     def author(self, source: str) -> Author:

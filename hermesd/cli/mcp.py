@@ -13,7 +13,6 @@ from hermesd.cli.output import json_option, say, say_json, warn
 from hermesd.core.config import McpServerConfig
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.mcp import definitions, project_file
-from hermesd.mcp.definitions import Definition
 from hermesd.settings import home, load_config
 
 if TYPE_CHECKING:
@@ -74,7 +73,7 @@ def logout(server: str) -> None:
             say("Signed out." if revoked else "Signed out here. The server did not revoke the tokens.")
 
 
-def _known() -> list[Definition]:
+def _known() -> list[definitions.Definition]:
     path = project_file.find(Path.cwd())
     project, problems = project_file.read(path) if path else ({}, [])
     for problem in problems:
@@ -82,11 +81,11 @@ def _known() -> list[Definition]:
     return definitions.merge(load_config(home()).mcp_servers, {}, project)
 
 
-def _definition(server: str) -> Definition:
+def _definition(server: str) -> definitions.Definition:
     known = _known()
     if "://" in server:
         same = (d for d in known if d.config.url == server and d.origin == "config.toml")
-        return next(same, Definition(server, "config.toml", McpServerConfig(url=server)))
+        return next(same, definitions.Definition(server, "config.toml", McpServerConfig(url=server)))
     if (found := next((d for d in known if d.name == server), None)) is None:
         names = ", ".join(d.name for d in known) or "none"
         advice = "For a server of your editor's, give its URL."
@@ -99,7 +98,7 @@ def _definition(server: str) -> Definition:
 
 
 @contextlib.contextmanager
-def _auth(definition: Definition) -> Iterator["UserAuth"]:
+def _auth(definition: definitions.Definition) -> Iterator["UserAuth"]:
     from mcp.client.oauth import OAuthError
 
     from hermesd.mcp import oauth
@@ -119,7 +118,7 @@ def _auth(definition: Definition) -> Iterator["UserAuth"]:
         raise HermesError(f"{subject} {error}") from None
 
 
-def _login_state(definition: Definition) -> str | None:
+def _login_state(definition: definitions.Definition) -> str | None:
     if definition.config.url and (home() / "mcp").exists():
         with contextlib.suppress(HermesError), _auth(definition) as auth:
             return _STATES.get(asyncio.run(auth.status()).state)

@@ -11,13 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import SECRET, suspicion
 from hermesd.environments import git
 from hermesd.knowledge import skills
-from hermesd.knowledge.skills import Root, Skill
 from hermesd.workspace import disk, merging
 from hermesd.workspace.content import Content
 
@@ -34,7 +32,7 @@ _CREDENTIALS = re.compile(r"(https?://)[^/@\s]+@")
 _CLONE_TIMEOUT_S = 300
 
 
-class File(Struct, frozen=True):
+class File(msgspec.Struct, frozen=True):
     data: bytes
     executable: bool = False
 
@@ -46,7 +44,7 @@ class File(Struct, frozen=True):
 Files = dict[str, File]  # by path within the skill's folder
 
 
-class Source(Struct, frozen=True):
+class Source(msgspec.Struct, frozen=True):
     place: str  # a folder's absolute path, or a git URL
     ref: str | None = None
     folder: str = "."  # within it
@@ -56,7 +54,7 @@ class Source(Struct, frozen=True):
         return _CREDENTIALS.sub(r"\1", self.place) + (f" ({details})" if details else "")
 
 
-class Record(Struct, frozen=True):
+class Record(msgspec.Struct, frozen=True):
     """The stored form of where a skill came from. Its files as they came tell local changes from the source's."""
 
     source: Source
@@ -112,12 +110,12 @@ def folders_in(top: Path, source: Source) -> list[Path]:
     return [start] if start in found else found
 
 
-def read_skill(folder: Path) -> tuple[Skill, Files]:
+def read_skill(folder: Path) -> tuple[skills.Skill, Files]:
     files = read_files(folder)
     name = next((name for name in files if name.lower() == skills.FILE.lower()), skills.FILE)
     if name not in files or (text := files[name].text) is None or len(files[name].data) > skills.MAX_FILE_BYTES:
         raise InvalidInput(f"it has no {skills.FILE} of text, of at most {skills.MAX_FILE_BYTES // 2**20} MiB")
-    skill = skills.parse(text, folder / name, Root(folder, "home"))
+    skill = skills.parse(text, folder / name, skills.Root(folder, "home"))
     if skill.name.startswith(".") or len(skill.name.encode()) > 200:
         raise InvalidInput(f"its name {skill.name!r} cannot be a folder's")
     return skill, files

@@ -11,7 +11,6 @@ from msgspec import structs
 from hermesd.chat.text import short_path
 from hermesd.cli import skill_copies as copies
 from hermesd.cli.output import json_option, say, say_diff, say_error, say_json, warn
-from hermesd.cli.skill_copies import Files, Record
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import count, listed, one_line
@@ -93,13 +92,13 @@ def new(name: str, description: str | None, project: bool) -> None:
 def install(source: str, names: tuple[str, ...], ref: str | None, project: bool, yes: bool, force: bool) -> None:
     """Copy the skills in SOURCE, a folder or a git URL, after a scan and a preview. NAMES picks some of them."""
     origin, failed = copies.source_named(source, ref), False
-    offered: dict[str, tuple[Skill, Record]] = {}
+    offered: dict[str, tuple[Skill, copies.Record]] = {}
     with copies.fetched(origin) as top:
         for folder in copies.folders_in(top, origin):
             place = structs.replace(origin, folder=str(folder.relative_to(top)))
             try:
                 skill, files = copies.read_skill(folder)
-                offered.setdefault(skill.name, (skill, Record(place, files)))
+                offered.setdefault(skill.name, (skill, copies.Record(place, files)))
             except HermesError as error:
                 if not names or folder.name in names:
                     say_error(f"Cannot install {place}: {str(error).rstrip('.')}.")
@@ -161,7 +160,7 @@ def _update(skill: Skill, *, yes: bool, force: bool) -> None:
     if _agreed(f"Update {skill.name}?", warnings, yes=yes, force=force):
         if copies.read_files(folder) != ours:
             raise HermesError("it was edited meanwhile; run this again")
-        kept = copies.install(folder, result, Record(record.source, theirs))
+        kept = copies.install(folder, result, copies.Record(record.source, theirs))
         say(f"Updated {skill.name}. What it was is kept in {kept}.")
 
 
@@ -236,7 +235,7 @@ def _json_row(skill: Skill, disabled: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def _preview(skill: Skill, record: Record) -> None:
+def _preview(skill: Skill, record: copies.Record) -> None:
     say(f"\n{skill.name}, from {record.source}", err=True, bold=True)
     lines = unhidden(record.files[skill.path.name].text or "").strip().split("\n")
     say("\n".join(f"  │ {line}" for line in lines[:_PREVIEW_LINES]), err=True)
@@ -249,7 +248,7 @@ def _preview(skill: Skill, record: Record) -> None:
             say(f"{title}: {listed(names, _LISTED_FILES)}", err=True)
 
 
-def _show_changes(old: Files, new: Files) -> None:
+def _show_changes(old: copies.Files, new: copies.Files) -> None:
     for name in sorted({*old, *new}):
         before, after = old.get(name), new.get(name)
         if after is None:

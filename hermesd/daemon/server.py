@@ -16,7 +16,6 @@ from typing import Any
 
 import anyio
 import msgspec
-from anyio import to_thread
 
 import hermesd.frontends.acp.server  # noqa: F401  Loaded at once, since nearly every connection needs it.
 from hermesd import __version__
@@ -101,7 +100,7 @@ class _Daemon:
     async def _open(self) -> Runtime:
         """Starts the runtime, after ending any children of a crashed daemon, whose marker the lock file holds."""
         if re.fullmatch(r"[0-9a-f]{16}-", earlier := os.pread(self._lock, 64, 0).decode(errors="replace")):
-            await to_thread.run_sync(kill_marked, earlier)
+            await anyio.to_thread.run_sync(kill_marked, earlier)
         marker = f"{secrets.token_hex(8)}-"
         with contextlib.suppress(OSError):
             os.pwrite(self._lock, marker.encode(), 0)
@@ -122,7 +121,7 @@ class _Daemon:
 
     async def _keep_house(self, runtime: Runtime) -> None:
         try:
-            config = await to_thread.run_sync(load_config, Path(self._home))
+            config = await anyio.to_thread.run_sync(load_config, Path(self._home))
         except HermesError:
             config = Config()  # The next session names the mistake.
         await runtime.tick(config)
@@ -137,7 +136,7 @@ class _Daemon:
         """Gives freed memory back, if sessions have closed or there was a burst of work."""
         fewer, self._idle_sessions = sessions < self._idle_sessions, sessions
         if fewer or time.process_time() - self._trimmed_at_cpu_s > _TRIM_AFTER_CPU_S:
-            await to_thread.run_sync(_malloc_trim)
+            await anyio.to_thread.run_sync(_malloc_trim)
             self._trimmed_at_cpu_s = time.process_time()
 
     def _is_busy(self) -> bool:
@@ -162,7 +161,7 @@ class _Daemon:
             self._log.hide(hello.env)
             self._clients += 1
             try:
-                frontend = await to_thread.run_sync(importlib.import_module, _FRONTENDS[hello.protocol])
+                frontend = await anyio.to_thread.run_sync(importlib.import_module, _FRONTENDS[hello.protocol])
                 await frontend.serve(self._runtime, Peer(hello.editor, hello.cwd, hello.env), reader, writer)
             finally:
                 self._clients -= 1

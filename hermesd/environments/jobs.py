@@ -5,7 +5,6 @@ import itertools
 import secrets
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 
 from hermesd.core.errors import HermesError
@@ -68,7 +67,7 @@ class Jobs:
             while self._environments:
                 await self._environments.popitem()[1].close()
             if self._marker:
-                await to_thread.run_sync(kill_marked, self._marker)  # Those that made daemons of themselves.
+                await anyio.to_thread.run_sync(kill_marked, self._marker)  # Those that made daemons of themselves.
 
 
 async def _close(environment: Environment) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Self
 
 import anyio
-from anyio import to_thread
 
 from hermesd.core.errors import HermesError
 from hermesd.environments.orphans import MARKER, kill_marked
@@ -120,7 +119,7 @@ class Process(asyncio.SubprocessProtocol):
                 with anyio.move_on_after(GRACE_S):
                     await self._exited.wait()
                     await self._silent.wait()
-            await to_thread.run_sync(kill_marked, self._marker)
+            await anyio.to_thread.run_sync(kill_marked, self._marker)
             if self.alive:
                 self._signal(signal.SIGKILL)
             await self.wait(GRACE_S)

@@ -18,7 +18,6 @@ from functools import partial
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 
 from hermesd.core.errors import HermesError
 from hermesd.environments.environment import QUIET, START_TIMEOUT_S, UNSETTLING, Env, Environment, Site
@@ -231,7 +230,7 @@ class Apptainer(Remote):
 
     async def open(self, env: Env) -> None:
         program = self._find(env, *([self._config.program] if self._config.program else ["apptainer", "singularity"]))
-        scratch = await to_thread.run_sync(self._make_scratch, env)
+        scratch = await anyio.to_thread.run_sync(self._make_scratch, env)
         self._arguments = [program, "--silent", "exec", "--contain", "--cleanenv", "--workdir", str(scratch)]
         self._arguments += ["--pwd", "/", *self._binds(env), *self._options, os.path.expanduser(self._config.image)]
         await self._prove_same_files(env)

@@ -7,8 +7,6 @@ from msgspec import Struct
 from hermesd.core.errors import InvalidInput
 from hermesd.core.text import one_line
 from hermesd.knowledge import front_matter, notes, places, skills
-from hermesd.knowledge.notes import Note
-from hermesd.knowledge.skills import Root, Skill, Status
 from hermesd.store.learned import Edit, Kind, Lesson
 from hermesd.workspace import diffing
 
@@ -25,24 +23,24 @@ class Author(Struct, frozen=True):
     position: int | None = None
     evidence: str = ""
 
-    def memory(self, path: Path, old: Note | None, new: Note | None, verb: str = "") -> Lesson:
+    def memory(self, path: Path, old: notes.Note | None, new: notes.Note | None, verb: str = "") -> Lesson:
         verb = verb or ("Forgot" if new is None else "Updated" if old else "Remembered")
         kind: Kind = "user" if path == places.user_path(self.home) else "memory"
         edit = Edit(str(path), str(old) if old else None, str(new) if new else None)
-        summary = f"{verb}: {one_line((new or old or Note('')).text, 160)}"
+        summary = f"{verb}: {one_line((new or old or notes.Note('')).text, 160)}"
         return self._lesson(kind, path.parent != self.home / "memories", summary, edit)
 
     def new_skill(self, name: str, text: str, *, in_project: bool) -> Lesson:
         if not skills.NAME.fullmatch(name):
             raise InvalidInput("A skill's name is up to 64 lower-case letters, digits and single hyphens.")
-        root = Root(places.skills_folder(self.home, self.project if in_project else None), "state", in_project)
+        root = skills.Root(places.skills_folder(self.home, self.project if in_project else None), "state", in_project)
         path = root.folder / name / skills.FILE
         if path.exists():
             raise InvalidInput(f"{path} exists already. Choose another name.")
         text = _stamped(checked(text, path, root), name, "draft")
         return self._lesson("skill", in_project, f"Drafted the skill {name}", Edit(str(path), None, text))
 
-    def skill_file(self, skill: Skill, path: Path, text: str | None) -> Lesson:
+    def skill_file(self, skill: skills.Skill, path: Path, text: str | None) -> Lesson:
         """The lesson that rewrites or removes a skill's file. A learned skill keeps its name and status."""
         old = skills.read_text(path) if path.exists() else None
         if text is not None and path == skill.path:
@@ -60,7 +58,7 @@ class Author(Struct, frozen=True):
         summary = f"Changed the skill {skill.name}{what}"
         return self._lesson("skill", skill.root.in_project, summary, Edit(str(path), old, text))
 
-    def status(self, skill: Skill, status: Status, why: str) -> Lesson:
+    def status(self, skill: skills.Skill, status: skills.Status, why: str) -> Lesson:
         old = skills.read_text(skill.path)
         edit = Edit(str(skill.path), old, _stamped(old, skill.name, status))
         verb = "Archived" if status == "archived" else "Promoted"
@@ -71,7 +69,7 @@ class Author(Struct, frozen=True):
         return Lesson(kind, project, summary, (edit,), self.source, self.evidence, self.session, self.position)
 
 
-def checked(text: str, path: Path, root: Root) -> str:
+def checked(text: str, path: Path, root: skills.Root) -> str:
     _check_text(text)
     try:
         skills.parse(text, path, root)
@@ -86,7 +84,7 @@ def _check_text(text: str) -> None:
     notes.check_safe(text)
 
 
-def _stamped(text: str, name: str, status: Status) -> str:
+def _stamped(text: str, name: str, status: skills.Status) -> str:
     fields, body = front_matter.parse(text)
     metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
     fields = {"name": name, **fields} | {"name": name, "metadata": {**metadata, skills.STATUS_KEY: status}}

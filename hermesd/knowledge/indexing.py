@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 import anyio
-from anyio import to_thread
 
 from hermesd.core.entries import Answered, CallEnded, Prompted
 from hermesd.core.errors import StorageError
@@ -46,7 +45,7 @@ class Indexer:
             with anyio.CancelScope(shield=True):
                 try:
                     self._index = self._index or await self._open()
-                    return await to_thread.run_sync(work, self._index, *arguments)
+                    return await anyio.to_thread.run_sync(work, self._index, *arguments)
                 except (sqlite3.Error, OSError) as error:
                     if type(error) in (sqlite3.DatabaseError, sqlite3.IntegrityError):
                         self._drop()
@@ -61,7 +60,7 @@ class Indexer:
         if not rows:
             return 0
         folders = {cwd for _, cwd in rows if cwd}
-        projects = await to_thread.run_sync(lambda: {cwd: str(project_of(Path(cwd))) for cwd in folders})
+        projects = await anyio.to_thread.run_sync(lambda: {cwd: str(project_of(Path(cwd))) for cwd in folders})
         wanted = [(session, cwd) for session, cwd in rows if not cwd or project in (None, projects[cwd])]
         for session, cwd in wanted:
             async with self._catching_up:
@@ -89,14 +88,14 @@ class Indexer:
     async def _open(self) -> Index:
         if self._path.exists():
             try:
-                return await to_thread.run_sync(Index, self._path, words.spread)
+                return await anyio.to_thread.run_sync(Index, self._path, words.spread)
             except sqlite3.DatabaseError as error:
                 if isinstance(error, sqlite3.OperationalError):
                     raise
                 logger.warning("Making the search index again: %s", error)
         self._drop()
         await sessions.unindex_all(self.database)
-        return await to_thread.run_sync(Index, self._path, words.spread)
+        return await anyio.to_thread.run_sync(Index, self._path, words.spread)
 
     def _drop(self) -> None:
         if self._index:

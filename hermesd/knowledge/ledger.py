@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 from rapidfuzz import fuzz
 
@@ -80,7 +79,7 @@ class Ledger:
         with anyio.CancelScope(shield=True):
             if "applied" in (lesson.state, state):
                 edits = [e if state == "applied" else Edit(e.path, e.after, e.before) for e in lesson.edits]
-                await to_thread.run_sync(_change_files if lesson.kind == "skill" else _change_entries, edits)
+                await anyio.to_thread.run_sync(_change_files if lesson.kind == "skill" else _change_entries, edits)
                 for edit in edits if lesson.kind != "skill" else ():
                     old, new = (side and notes.parse(side).text for side in (edit.before, edit.after))
                     await memory.tell_plugins(old, new, lesson.project)

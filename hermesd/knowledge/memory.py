@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from anyio import to_thread
 from msgspec import Struct
 
 from hermesd import plugins
@@ -16,7 +15,6 @@ from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import suspicion, unhidden
 from hermesd.core.text import clip, one_line, scrub
 from hermesd.knowledge import notes, places, words
-from hermesd.knowledge.notes import Note
 from hermesd.workspace import disk
 
 _MAX_RECALLED = 5
@@ -86,14 +84,14 @@ def fenced(lines: Iterable[str]) -> str:
     return f"<memory>\n{body}\n</memory>"
 
 
-def find(found: Sequence[Note], text: str) -> list[Note]:
+def find(found: Sequence[notes.Note], text: str) -> list[notes.Note]:
     """The entry that is exactly this text, else those that hold it."""
     wanted = " ".join(text.casefold().split())
     exact = [note for note in found if notes.same(note.text, text)]
     return exact[:1] or [note for note in found if wanted and wanted in " ".join(note.text.casefold().split())]
 
 
-def _line(file: MemoryFile, note: Note) -> str:
+def _line(file: MemoryFile, note: notes.Note) -> str:
     label = ", ".join(filter(None, (file.title, note.date, "unsure" if note.confidence == "low" else "")))
     return f"- ({label}) {unhidden(clip(note.text, 2 * notes.MAX_ENTRY_CHARS))}".replace("\n", "\n  ")
 
@@ -115,7 +113,7 @@ async def recall_from_plugins(prompt: str, project: str) -> tuple[list[str], lis
 
 
 async def tell_plugins(old: str | None, new: str | None, project: str | None) -> None:
-    for name, provider in (await to_thread.run_sync(plugins.load, "memory")).items():
+    for name, provider in (await anyio.to_thread.run_sync(plugins.load, "memory")).items():
         for method, text in (("forget", old), ("remember", new)):
             if text and hasattr(provider, method):
                 await _guarded(name, partial(getattr(provider, method), text, project))
@@ -125,7 +123,7 @@ async def _guarded(name: str, work: Callable[[], Any]) -> Any:
     """The result, or a warning."""
     try:
         with anyio.fail_after(_TIMEOUT_S):
-            return await to_thread.run_sync(work, abandon_on_cancel=True)
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     except (Exception, SystemExit) as error:
         why = f"it took over {_TIMEOUT_S} s" if isinstance(error, TimeoutError) else plugins.described(error)
         logger.warning("The memory plugin %s failed: %s", name, why)

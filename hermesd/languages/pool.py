@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-from anyio import to_thread
 
 from hermesd.core.errors import HermesError
 from hermesd.core.tasks import Tasks
 from hermesd.languages import problems
 from hermesd.languages.detection import ServerSpec
-from hermesd.languages.problems import Problem, Report
 
 if TYPE_CHECKING:
     from hermesd.languages.server import Server
@@ -31,7 +29,7 @@ class Pool:
     async def server(self, spec: ServerSpec, root: Path, env: Mapping[str, str]) -> "Server":
         """Returns the server, which may still be starting. A crashed one is restarted, unless it keeps crashing."""
         if not self._starts:
-            await to_thread.run_sync(importlib.import_module, "hermesd.languages.server")
+            await anyio.to_thread.run_sync(importlib.import_module, "hermesd.languages.server")
         from hermesd.languages.server import Server
 
         if (server := self._servers.get((root, spec))) and server.stale:
@@ -54,13 +52,13 @@ class Pool:
         texts: Mapping[Path, tuple[str | None, str]],
         unsaved: Mapping[Path, str],
         wait_s: float,
-    ) -> dict[Path, Report]:
+    ) -> dict[Path, problems.Report]:
         """What each file's new text adds to the problems of its old text, all being seen together with `unsaved`."""
         if sum(len(new) for _, new in texts.values()) > MAX_SHOWN_CHARS:
-            return dict.fromkeys(texts, Report(spec.name, unknown="the text is too large"))
+            return dict.fromkeys(texts, problems.Report(spec.name, unknown="the text is too large"))
         server = await self.server(spec, root, env)
-        after: dict[Path, list[Problem]] = {}
-        before: dict[Path, list[Problem]] = {}
+        after: dict[Path, list[problems.Problem]] = {}
+        before: dict[Path, list[problems.Problem]] = {}
         try:
             with anyio.fail_after(wait_s):
                 async with server.showing({**unsaved, **{path: new for path, (_, new) in texts.items()}}):
@@ -73,12 +71,12 @@ class Pool:
                         for path, (old, _) in texts.items():
                             before[path] = await server.problems(path) if old is not None and after[path] else []
         except TimeoutError:
-            return dict.fromkeys(texts, Report(spec.name, unknown=f"no answer within {wait_s:g} s"))
+            return dict.fromkeys(texts, problems.Report(spec.name, unknown=f"no answer within {wait_s:g} s"))
         except HermesError as error:
-            return dict.fromkeys(texts, Report(spec.name, unknown=str(error)))
+            return dict.fromkeys(texts, problems.Report(spec.name, unknown=str(error)))
         except (KeyError, TypeError, AttributeError):
-            return dict.fromkeys(texts, Report(spec.name, unknown="its answer was malformed"))
-        return {path: Report(spec.name, problems.added(before.get(path, []), after[path])) for path in texts}
+            return dict.fromkeys(texts, problems.Report(spec.name, unknown="its answer was malformed"))
+        return {path: problems.Report(spec.name, problems.added(before.get(path, []), after[path])) for path in texts}
 
     def note_changes(self, changes: Mapping[Path, tuple[bool, bool]]) -> None:
         """Notes whether each changed file existed and exists, since a watcher may see it after the next question."""

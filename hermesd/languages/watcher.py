@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from anyio import to_thread
 from lsprotocol.types import FileChangeType
 from watchdog import events
 from watchdog.observers import Observer
@@ -43,14 +42,14 @@ class Watcher(events.FileSystemEventHandler):
         observer = Observer()
         try:
             observer.schedule(self, self._root, recursive=True, event_filter=_WANTED)
-            await to_thread.run_sync(observer.start)
+            await anyio.to_thread.run_sync(observer.start)
             await anyio.sleep_forever()
         except OSError as error:
             logger.warning("Cannot watch %s for its language server: %s", self._root, error)
             self._blind = True
         finally:
             with anyio.CancelScope(shield=True):
-                await to_thread.run_sync(observer.stop)
+                await anyio.to_thread.run_sync(observer.stop)
 
     def lost_since(self, used_at: float) -> bool:
         return self._lost or (self._blind and time.monotonic() - used_at > _BLIND_FOR_S)

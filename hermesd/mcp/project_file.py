@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
 
 from hermesd.core.config import McpServerConfig
 from hermesd.core.text import one_line, parse_json
@@ -16,7 +15,7 @@ _MAX_FILE_BYTES = 256 * 1024
 _TYPES = {None: None, "stdio": "stdio", "http": "http", "streamable-http": "http", "sse": "sse"}
 
 
-class _Entry(Struct):
+class _Entry(msgspec.Struct):
     type: str | None = None
     command: str | None = None
     args: tuple[str, ...] = ()
@@ -24,7 +23,7 @@ class _Entry(Struct):
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = {}
-    timeout: Annotated[float, Meta(gt=0)] | None = None  # in milliseconds
+    timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None  # in milliseconds
     disabled: bool = False
     enabled: bool = True
 

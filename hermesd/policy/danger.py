@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
 from hermesd.policy import discarding, options, readonly, shell
-from hermesd.policy.discarding import Repository
 
 MAX_NESTING = 5
 _MAX_JUDGED_CHARS = 4 * shell.MAX_COMMAND_BYTES
@@ -32,7 +31,7 @@ _ALWAYS = {
 }
 _PROGRAMS = {program: reason for reason, programs in _ALWAYS.items() for program in programs.split()}
 _DISCARDS = "discards work or rewrites history"
-_NOWHERE = Repository()
+_NOWHERE = discarding.Repository()
 _PHRASES = {
     _DISCARDS: r"(hg|svn|sl) (revert|purge)\b|hg (up\w*|checkout|co) .*(-C|--clean)\b|jj (restore|abandon)\b"
     r"|gh (pr checkout|repo sync) .*(-f|--force)\b|patch (.* )?(-\w*R|--reverse)",
@@ -48,7 +47,7 @@ _PHRASES = {
 _Commands = list[tuple[list[str], shell.Segment]]
 
 
-def danger(command: str, repository: Repository = _NOWHERE) -> str | None:
+def danger(command: str, repository: discarding.Repository = _NOWHERE) -> str | None:
     """Why the command always asks, if it does. Blocks."""
     return _first_danger([command], repository)
 
@@ -58,7 +57,7 @@ def danger_in_python(code: str) -> str | None:
     return _first_danger(_commands_in_python(code), _NOWHERE)
 
 
-def _first_danger(texts: list[str], repository: Repository) -> str | None:
+def _first_danger(texts: list[str], repository: discarding.Repository) -> str | None:
     seen: set[str] = set()
     room = _MAX_JUDGED_CHARS
     for _ in range(MAX_NESTING + 1):

@@ -12,7 +12,6 @@ from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import SECRET, SECRET_NAME
 from hermesd.environments import git
 from hermesd.policy import options
-from hermesd.policy.options import Arguments
 from hermesd.policy.paths import is_secret
 
 TIMEOUT_S = 5
@@ -50,7 +49,7 @@ class Call(Struct, frozen=True):
     verb: str  # with its subcommand
     verb_at: int  # the position of the verb's last word
     arguments: Sequence[str]  # all after that
-    given: Arguments
+    given: options.Arguments
     paths: Sequence[int] = ()  # the positions of the arguments that may name a file
     patches: bool = False  # it prints from files that it is not given by name
 
@@ -91,7 +90,7 @@ def parse(words: Sequence[str]) -> Call | None:
     return Call([words[n] for n in folders], verb, at, arguments, given, paths, patches)
 
 
-def _only_reads(verb: str, given: Arguments) -> bool:
+def _only_reads(verb: str, given: options.Arguments) -> bool:
     operands = given.operands
     if verb == "reflog":
         return all(re.fullmatch(r"HEAD|\d+", operand) for operand in operands)

@@ -10,24 +10,23 @@ from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
 from hermesd.core.text import Json, parse_json, scrub
 from hermesd.providers import chat_events, exchange
-from hermesd.providers.exchange import Completion, Finish, Request
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
 PATH = "/chat/completions"
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_FINISHES: dict[str, exchange.Finish] = {"length": "length", "content_filter": "refusal"}
 _FAILURES = "error", "network_error", "insufficient_system_resource"
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-async def read(events: AsyncIterator[Json], text: TextStream) -> Completion:
+async def read(events: AsyncIterator[Json], text: TextStream) -> exchange.Completion:
     reply = _Reply(text)
     async for event in events:
         reply.take(event)
     return reply.finished()
 
 
-def body(target: Target, traits: Traits, request: Request) -> Json:
+def body(target: Target, traits: Traits, request: exchange.Request) -> Json:
     quirks = target.provider.quirks
     history = exchange.alternating(request.messages) if "alternating-roles" in quirks else request.messages
     messages = [{"role": "system", "content": request.system}, *_messages(target, history)]
@@ -144,7 +143,7 @@ class _Reply:
             for piece in delta.get("tool_calls") or ():
                 self._take_call(piece)
 
-    def finished(self) -> Completion:
+    def finished(self) -> exchange.Completion:
         if self._finish in _FAILURES or not (self._finish or self._seems_whole()):
             raise exchange.cut_short()
         finish = _FINISHES.get(self._finish or "", "stop")
@@ -158,7 +157,7 @@ class _Reply:
             self._opaque["extras"] = extras
         text, thought, written = self._text.finish(run_calls=not calls and finish == "stop")
         answer = Answered(text, thought, (*calls, *written), opaque=self._opaque or None, usage=self._usage)
-        return Completion(answer, finish)
+        return exchange.Completion(answer, finish)
 
     def _seems_whole(self) -> bool:
         """Judges a stream with no finish reason. A proxy may close one properly although its source was cut."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
 
 from hermesd.core.config import Effort
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Resource, Text, ToolCall
@@ -39,13 +38,13 @@ _KEY_FAULTS = {
 }
 
 
-class ToolSpec(Struct, frozen=True):
+class ToolSpec(msgspec.Struct, frozen=True):
     name: str
     description: str
     parameters: Json
 
 
-class Request(Struct, frozen=True):
+class Request(msgspec.Struct, frozen=True):
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
@@ -55,7 +54,7 @@ class Request(Struct, frozen=True):
     cache_key: str | None = None
 
 
-class Completion(Struct, frozen=True):
+class Completion(msgspec.Struct, frozen=True):
     answer: Answered
     finish: Finish
 

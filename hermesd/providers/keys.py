@@ -7,14 +7,13 @@ import os
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
 from hermesd.core.errors import InvalidInput
 
 logger = logging.getLogger(__name__)
 
 
-class _Stored(Struct, omit_defaults=True):
+class _Stored(msgspec.Struct, omit_defaults=True):
     key: str | None = None  # None means that it is in the system keyring
 
 

@@ -9,7 +9,6 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec import Struct, structs
 
 from hermesd import plugins
 from hermesd.core.config import BRAVE_KEY, Api, Config, ProviderConfig
@@ -36,7 +35,7 @@ Quirk = Literal[
 ]
 
 
-class Provider(Struct, frozen=True, forbid_unknown_fields=True):
+class Provider(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     title: str
     api: Api = "chat"
     base_url: str = ""
@@ -91,7 +90,7 @@ def provider_named(name: str, config: Config, env: Mapping[str, str]) -> Provide
     elsewhere = own.base_url or env.get(provider.base_url_env or "")
     # A server that stands in for OpenAI is more likely to speak the older API.
     api = own.api or ("chat" if provider.api == "responses" and elsewhere else provider.api)
-    provider = structs.replace(
+    provider = msgspec.structs.replace(
         provider,
         api=api,
         base_url=(elsewhere or provider.base_url).rstrip("/"),

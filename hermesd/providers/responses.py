@@ -9,7 +9,6 @@ from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Text, ToolCall, Usage
 from hermesd.core.text import Json, scrub
 from hermesd.providers import exchange
-from hermesd.providers.exchange import Completion, Finish, Request, safe_name
 from hermesd.providers.targets import Target
 from hermesd.providers.text_stream import TextStream
 
@@ -18,7 +17,7 @@ _CACHE_COUNTS = "cached_tokens", "cache_write_tokens"
 _REASONS = re.compile(r"gpt-([5-9]|\d\d(?!-))|o\d")
 
 
-async def read(events: AsyncIterator[Json], text: TextStream) -> Completion:
+async def read(events: AsyncIterator[Json], text: TextStream) -> exchange.Completion:
     items: list[Json] = []
     final: Json | None = None
     spoke = False
@@ -50,10 +49,10 @@ async def read(events: AsyncIterator[Json], text: TextStream) -> Completion:
     return _completion(final, items, text)
 
 
-def _completion(final: Json, items: list[Json], stream: TextStream) -> Completion:
+def _completion(final: Json, items: list[Json], stream: TextStream) -> exchange.Completion:
     reason = (final.get("incomplete_details") or {}).get("reason")
     whole = not reason and final["status"] != "incomplete"
-    finish: Finish = "stop" if whole else "refusal" if reason == "content_filter" else "length"
+    finish: exchange.Finish = "stop" if whole else "refusal" if reason == "content_filter" else "length"
     calls = [
         ToolCall(str(item.get("call_id") or ""), str(item["name"]), scrub(item.get("arguments") or "{}"))
         for item in items
@@ -72,10 +71,10 @@ def _completion(final: Json, items: list[Json], stream: TextStream) -> Completio
     ]
     needed = not written and finish == "stop" and any(i["type"] == "reasoning" or i.get("phase") for i in kept)
     answer = Answered(text, thought, (*calls, *written), opaque=kept if needed else None, usage=usage)
-    return Completion(answer, finish)
+    return exchange.Completion(answer, finish)
 
 
-def body(target: Target, traits: Traits, request: Request) -> Json:
+def body(target: Target, traits: Traits, request: exchange.Request) -> Json:
     body: Json = {"model": target.model, "stream": True, "store": False, "instructions": request.system}
     quirks = target.provider.quirks
     if "no-encrypted-reasoning" not in quirks:
@@ -102,7 +101,7 @@ def _items(target: Target, messages: Sequence[Message]) -> Iterator[Json]:
             yield {"type": "message", "role": "user", "content": _blocks(message.parts)}
         elif isinstance(message, CallEnded):
             output = _blocks([Text(message.text), *message.images]) if message.images else message.text
-            yield {"type": "function_call_output", "call_id": safe_name(message.call_id), "output": output}
+            yield {"type": "function_call_output", "call_id": exchange.safe_name(message.call_id), "output": output}
         else:
             said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}
             blocks = exchange.own_opaque(message, target) or ([said] if message.text else [])
@@ -110,8 +109,8 @@ def _items(target: Target, messages: Sequence[Message]) -> Iterator[Json]:
 
 
 def _call(call: ToolCall) -> Json:
-    name, arguments = safe_name(call.name), exchange.sendable(call)
-    return {"type": "function_call", "call_id": safe_name(call.id), "name": name, "arguments": arguments}
+    name, arguments = exchange.safe_name(call.name), exchange.sendable(call)
+    return {"type": "function_call", "call_id": exchange.safe_name(call.id), "name": name, "arguments": arguments}
 
 
 def _blocks(parts: Sequence[Part]) -> list[Json]:

@@ -10,15 +10,13 @@ from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
 
 from hermesd.core.config import ToolFormat
 from hermesd.core.entries import Answered, CallEnded, Message, Prompted, Text, ToolCall
 from hermesd.core.text import Json, parse_json, scrub
 from hermesd.providers import exchange
-from hermesd.providers.exchange import Request, ToolSpec
 
-Tools = Mapping[str, ToolSpec]
+Tools = Mapping[str, exchange.ToolSpec]
 Found = Iterator[tuple[str, Any]]
 
 MAX_CHARS = 1_000_000  # of all the calls in one reply
@@ -34,7 +32,7 @@ _FAMILIES: dict[str, ToolFormat] = {
 }
 
 
-class Dialect(Struct, frozen=True):
+class Dialect(msgspec.Struct, frozen=True):
     openers: tuple[str, ...]
     begins: str  # a pattern for how the text after an opener starts
     read: Callable[[str, Tools], Found]  # raises ValueError unless the text is calls and nothing else
@@ -193,7 +191,7 @@ DIALECTS: dict[ToolFormat, Dialect] = {
 }
 
 
-def suited(request: Request, tool_format: ToolFormat | None) -> Request:
+def suited(request: exchange.Request, tool_format: ToolFormat | None) -> exchange.Request:
     """Writes the tools, calls and results as text, for a server that knows nothing of tools."""
     if tool_format != "prompted" or not request.tools:
         return request
@@ -214,4 +212,4 @@ def suited(request: Request, tool_format: ToolFormat | None) -> Request:
             messages.append(Prompted((Text(f"<tool_response>\n{message.text}\n</tool_response>"), *message.images)))
         else:
             messages.append(message)
-    return structs.replace(request, system=system, messages=exchange.alternating(messages), tools=())
+    return msgspec.structs.replace(request, system=system, messages=exchange.alternating(messages), tools=())

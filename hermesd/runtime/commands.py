@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 from anyio import to_thread
-from msgspec import structs
 
 from hermesd import plugins
 from hermesd.agent import Application, Command, Operation, Session, Turn, context, installed
@@ -138,7 +137,7 @@ async def _title(turn: Turn, title: str) -> str:
 async def _fork(turn: Turn, title: str) -> str:
     info = turn.session.info
     title = one_line(title, 200) or f"{info.title or 'Session'} (fork)"
-    fork = structs.replace(info, id=str(uuid.uuid4()), title=title, updated_at=time.time())
+    fork = msgspec.structs.replace(info, id=str(uuid.uuid4()), title=title, updated_at=time.time())
     await sessions.copy(turn.database, info.id, fork)
     return f'Forked as "{title}", session {fork.id}. Open it from the session list. Both work on the same files.'
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 
 from hermesd import plugins
@@ -25,7 +24,6 @@ from hermesd.core.text import one_line
 from hermesd.runtime import assembly, messages
 from hermesd.settings import load_config
 from hermesd.store import sessions
-from hermesd.store.sessions import SessionInfo
 from hermesd.workspace import git
 
 # Long enough that a session is not put away between being opened and being attached to.
@@ -48,7 +46,7 @@ class LiveSessions:
         services, history = self.services, History()
         spec = structs.replace(spec, cwd=_folder(spec.cwd), directories=tuple(map(_folder, spec.directories)))
         history.append(spec)
-        info = SessionInfo(str(uuid.uuid4()), spec.cwd, spec.directories, None, time.time())
+        info = sessions.SessionInfo(str(uuid.uuid4()), spec.cwd, spec.directories, None, time.time())
         session = await self._made(info, history)
         main = (await session.models(peer)).chain[0]
         await services.database.write(sessions.saving(info), sessions.appending(info.id, 0, [(info.updated_at, spec)]))
@@ -137,13 +135,13 @@ class LiveSessions:
         for feature in self._installed.features:
             await feature.closed(session)
 
-    async def _made(self, info: SessionInfo, history: History) -> Session:
-        session = Session(self.services, info, history, await to_thread.run_sync(load_config, self.services.home))
+    async def _made(self, info: sessions.SessionInfo, history: History) -> Session:
+        session = Session(self.services, info, history, await anyio.to_thread.run_sync(load_config, self.services.home))
         await self._settle(session)
         return session
 
     async def _settle(self, session: Session) -> None:
-        await to_thread.run_sync(self._look_around, session)
+        await anyio.to_thread.run_sync(self._look_around, session)
         for feature in self._installed.features:
             await feature.opened(session)
 

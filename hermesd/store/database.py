@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import aiosqlite
 import anyio
-from anyio import to_thread
 
 from hermesd.core.errors import StorageError
 from hermesd.store.migrations import MIGRATIONS
@@ -50,7 +49,7 @@ class Database:
             aside = _set_aside(path)
             database = cls(await _connect(path), path)
             with contextlib.suppress(sqlite3.DatabaseError):
-                logger.info("%d sessions were salvaged", await to_thread.run_sync(salvage, aside, path))
+                logger.info("%d sessions were salvaged", await anyio.to_thread.run_sync(salvage, aside, path))
             database.set_aside = aside
             return database
         except (sqlite3.Error, OSError) as error:

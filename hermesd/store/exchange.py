@@ -11,7 +11,6 @@ from typing import IO, Annotated
 
 import msgspec
 from anyio import to_thread
-from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from hermesd.core.entries import Answered, Configured, Edited, Entry, Folder, Isolated, Noted, Prompted, Spec, Text
@@ -19,31 +18,30 @@ from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.text import listed, one_line, parse_json
 from hermesd.store import edits, sessions
 from hermesd.store.database import Database, Statement
-from hermesd.store.sessions import SessionInfo
 
 _MAX_NAMED = 8
 
 
-class _Part(Struct):
+class _Part(msgspec.Struct):
     type: str
     text: str = ""
 
 
-class _Message(Struct):
+class _Message(msgspec.Struct):
     role: str
     content: str | list[_Part] | None
     timestamp: str
 
 
-class _Logged(Struct):
+class _Logged(msgspec.Struct):
     at: float
     entry: Entry
 
 
-class Exported(Struct, omit_defaults=True):
+class Exported(msgspec.Struct, omit_defaults=True):
     """`messages` is for other programs. `log` and `blobs` are the whole session, and win where they are present."""
 
-    id: Annotated[str, Meta(min_length=1, max_length=200)]
+    id: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
     cwd: str
     messages: list[_Message]
     title: str | None = None
@@ -140,7 +138,7 @@ def _statements(session: Exported) -> list[Statement]:
     title = one_line(session.title or "", 200) or one_line(first, 60) or "Imported session"
     updated_at = max((at for at, _ in log), default=datetime.now(UTC).timestamp())
     return [
-        sessions.saving(SessionInfo(session.id, os.path.realpath(session.cwd), (), title, updated_at)),
+        sessions.saving(sessions.SessionInfo(session.id, os.path.realpath(session.cwd), (), title, updated_at)),
         sessions.appending(session.id, 0, log),
         edits.saving_blobs(session.id, {edits.digest(data): data for data in session.blobs}),
     ]

@@ -1,14 +1,13 @@
 """Prompts that run by the clock."""
 
 import msgspec
-from msgspec import Struct, structs
 
 from hermesd.core.errors import NotFound
 from hermesd.store.database import Database
 from hermesd.store.grants import Grant
 
 
-class Schedule(Struct, frozen=True):
+class Schedule(msgspec.Struct, frozen=True):
     name: str
     prompt: str
     cwd: str
@@ -29,7 +28,7 @@ class Schedule(Struct, frozen=True):
 
 async def add(database: Database, schedule: Schedule) -> Schedule:
     number = await database.insert("INSERT INTO schedules (body) VALUES (?)", msgspec.json.encode(schedule).decode())
-    return structs.replace(schedule, id=number)
+    return msgspec.structs.replace(schedule, id=number)
 
 
 async def change(database: Database, number: int, **fields: object) -> None:
@@ -44,7 +43,7 @@ async def remove(database: Database, number: int) -> None:
 
 async def every(database: Database) -> list[Schedule]:
     rows = await database.read("SELECT id, body FROM schedules ORDER BY id")
-    return [structs.replace(msgspec.json.decode(body, type=Schedule), id=number) for number, body in rows]
+    return [msgspec.structs.replace(msgspec.json.decode(body, type=Schedule), id=number) for number, body in rows]
 
 
 async def find(database: Database, which: str) -> Schedule:

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Collection, Sequence
 
 import msgspec
-from msgspec import Struct
 
 from hermesd.core.entries import Entry, Unreadable
 from hermesd.core.errors import InvalidInput, NotFound
@@ -21,7 +20,7 @@ _COLUMNS = "id, cwd, directories, title, updated_at"
 _decoder: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
-class SessionInfo(Struct, frozen=True):
+class SessionInfo(msgspec.Struct, frozen=True):
     id: str
     cwd: str
     directories: tuple[str, ...] = ()

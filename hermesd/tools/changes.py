@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 
 from hermesd.agent import Outcome, Turn, shown
@@ -76,7 +75,7 @@ class Changes:
         await self.collect()
         lists = {"Files changed": self._changed, "Changed, but beyond undo": self._lost}
         notes = [f"[{heading}: {self._names(paths)}]" for heading, paths in lists.items() if paths]
-        diffs = await to_thread.run_sync(logged_diffs, self._changes[:_MAX_DIFFS]) if self._changes else ()
+        diffs = await anyio.to_thread.run_sync(logged_diffs, self._changes[:_MAX_DIFFS]) if self._changes else ()
         text = "\n".join([outcome.text, *notes, *filter(None, [self._failure])])
         return structs.replace(outcome, text=text, diffs=diffs)
 
@@ -92,7 +91,7 @@ class Changes:
             caveat = " ".join(text for text in caveats if isinstance(text, str))
             entry = structs.replace(turn.edited(), nodes=tuple(found.nodes), lost=tuple(found.lost), caveat=caveat)
             await turn.lander.remember(found.files, entry)
-        changes = await to_thread.run_sync(_decoded, found.files) if found.files else []
+        changes = await anyio.to_thread.run_sync(_decoded, found.files) if found.files else []
         for change in changes:
             if change.base:
                 turn.files.note_changed_on_disk(change.real, change.base)

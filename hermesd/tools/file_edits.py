@@ -18,9 +18,7 @@ from hermesd.workspace import diffing, guards, matching, notebooks, patch_format
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.files import View
 from hermesd.workspace.lines import to_lf
-from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.offload import offload
-from hermesd.workspace.patch_format import FilePatch
 from hermesd.workspace.proposal import Change, Proposal
 
 
@@ -134,9 +132,9 @@ class Patch(Tool, frozen=True):
         old = self.old_string or ""
         try:
             return matching.replace(text, old, self.new_string or "", everywhere=self.replace_all)
-        except Mismatch as error:
+        except matching.Mismatch as error:
             if "\\n" in old and old.replace("\\n", "\n") in to_lf(text):
-                raise Mismatch(f"{error}\n{guards.ESCAPED} Send real line breaks.") from None
+                raise matching.Mismatch(f"{error}\n{guards.ESCAPED} Send real line breaks.") from None
             raise
 
 
@@ -150,7 +148,7 @@ class _Patching:
         self._origins: dict[Path, Path] = {}
         self._remarks: list[str] = []
 
-    def run(self, files: list[FilePatch]) -> Proposal:
+    def run(self, files: list[patch_format.FilePatch]) -> Proposal:
         for file in files:
             try:
                 self._remarks += [f"{file.path}: {remark}" for remark in self._apply(file, *_ends(self._cwd, file))]
@@ -163,7 +161,7 @@ class _Patching:
                 del self._changes[source]
         return Proposal(list(self._changes.values()), self._remarks)
 
-    def _apply(self, file: FilePatch, path: Path, target: Path) -> list[str]:
+    def _apply(self, file: patch_format.FilePatch, path: Path, target: Path) -> list[str]:
         """Applies one file's part, and returns remarks for the model."""
         current = self._changes[path].result
         if file.action == "add":
@@ -183,7 +181,7 @@ class _Patching:
             new, remarks = edited(path, text_of(current, path), lambda old: patch_format.apply(old, file.chunks))
             current = current.with_text(new)
         if target != path and self._changes[target].result is not None:
-            raise Mismatch(f"It cannot move to {file.move_to}, which exists.")
+            raise matching.Mismatch(f"It cannot move to {file.move_to}, which exists.")
         self._set(path, None)
         if file.action != "delete":
             self._set(target, current)
@@ -195,7 +193,7 @@ class _Patching:
         self._changes[path] = structs.replace(self._changes[path], result=result)
 
 
-def _ends(cwd: Path, file: FilePatch) -> tuple[Path, Path]:
+def _ends(cwd: Path, file: patch_format.FilePatch) -> tuple[Path, Path]:
     """Finds where a file is, and where it goes. It may be renamed to a name that looks the same as its own."""
     path, target = resolve(cwd, file.path), resolve(cwd, file.move_to or file.path)
     return path, target.with_name(Path(file.move_to).name) if file.move_to and target == path else target

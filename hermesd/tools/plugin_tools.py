@@ -6,7 +6,6 @@ import typing
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
 
 import msgspec
 from anyio import to_thread
@@ -22,8 +21,8 @@ from hermesd.store.grants import Grant
 
 class _Plugged(Tool, frozen=True):
     listed = False
-    function: ClassVar[Callable[..., Any]]
-    takes_cwd: ClassVar[bool]
+    function: typing.ClassVar[Callable[..., typing.Any]]
+    takes_cwd: typing.ClassVar[bool]
 
     def view(self, cwd: Path) -> CallView:
         return CallView(self.name)
@@ -56,7 +55,7 @@ def listings(taken: Collection[str], late: Collection[str]) -> list[Listing]:
     return found
 
 
-def _listing(name: str, function: Callable[..., Any]) -> Listing:
+def _listing(name: str, function: Callable[..., typing.Any]) -> Listing:
     if not function.__doc__ or inspect.iscoroutinefunction(function):
         raise ValueError("it must be a plain function with a docstring")
     hints = typing.get_type_hints(function, include_extras=True)

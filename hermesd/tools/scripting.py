@@ -9,8 +9,6 @@ from typing import Annotated
 
 import anyio
 import msgspec
-from anyio import to_thread
-from msgspec import Meta, Struct, structs
 
 from hermesd.agent import Call, Outcome, Tool, Turn, arguments, calls, installed
 from hermesd.agent.arguments import build, fit, schema_of
@@ -43,8 +41,8 @@ class ExecuteCode(Tool, frozen=True):
     name = "execute_code"
     scriptable = False
     listed = False
-    code: Annotated[str, Meta(min_length=1)]
-    timeout: Annotated[float, Meta(gt=0, description="Seconds; default 300")] = 300
+    code: Annotated[str, msgspec.Meta(min_length=1)]
+    timeout: Annotated[float, msgspec.Meta(gt=0, description="Seconds; default 300")] = 300
 
     def __post_init__(self) -> None:
         if len(self.code) > MAX_CODE_CHARS:
@@ -56,13 +54,13 @@ class ExecuteCode(Tool, frozen=True):
     async def effect(self, turn: Turn) -> Effect:
         environment = environment_of(turn)
         description = f"# Runs {environment.place}.\n{self.code}" if environment.place else self.code
-        danger = await to_thread.run_sync(danger_in_python, self.code)
+        danger = await anyio.to_thread.run_sync(danger_in_python, self.code)
         return Acts(description, danger, sandboxed=environment.sandboxed)
 
     async def run(self, call: Call) -> Outcome:
         turn, environment = call.turn, await open_environment(call.turn)
         server = _Server(turn, Changes(turn, environment, turn.cwd, self.code, self.code))
-        command = await to_thread.run_sync(_command)
+        command = await anyio.to_thread.run_sync(_command)
         process = await server.changes.start(
             lambda: environment.start(command, turn.cwd, turn.env, stdin=True, listener=server.hear)
         )
@@ -83,7 +81,7 @@ class ExecuteCode(Tool, frozen=True):
                 process.output.add(server.stray)
                 outcome = await report(call, process, f"{server.fault or state}{server.summary}", environment)
                 text = "\n".join([outcome.text, *server.rejections])
-                outcome = structs.replace(outcome, text=text, ok=exit_code == 0, exit_code=exit_code)
+                outcome = msgspec.structs.replace(outcome, text=text, ok=exit_code == 0, exit_code=exit_code)
                 call.interrupted = outcome = await server.changes.added_to(outcome)
         return outcome
 
@@ -98,7 +96,7 @@ def _command() -> str:
     )
 
 
-class _Request(Struct, frozen=True):
+class _Request(msgspec.Struct, frozen=True):
     name: str
     arguments: Json
 

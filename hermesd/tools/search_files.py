@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
-from anyio import to_thread
 from msgspec import Meta
 
 from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
@@ -61,7 +60,7 @@ class SearchFiles(Tool, frozen=True):
         assert isinstance(call.effect, Reads)
         turn, root = call.turn, call.effect.paths[0]
         if not os.path.exists(root):
-            raise await to_thread.run_sync(missing, root)
+            raise await anyio.to_thread.run_sync(missing, root)
         if not (root.is_dir() or root.is_file()):
             raise HermesError(f"{root} is a pipe, socket or device, and cannot be searched.")
         page, left = _Page(self, turn.cwd, call.limit_chars - 1000), Omissions(turn.cwd)

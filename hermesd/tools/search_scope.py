@@ -6,7 +6,6 @@ from itertools import islice
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 
 from hermesd.agent import shown
 from hermesd.core.errors import HermesError
@@ -53,7 +52,7 @@ async def files_under(
     options = ["--files", "--hidden", "--glob=!.git", "--sort=path"]
     # In a repository, ripgrep then stops at its top when it looks for ignore files, as git does.
     options += [] if top else ["--no-require-git"]
-    if not ignored and await to_thread.run_sync(_is_ignored, real, top, root != cwd):
+    if not ignored and await anyio.to_thread.run_sync(_is_ignored, real, top, root != cwd):
         ignored = root != cwd  # It was asked for. The working directory keeps its own rules.
         options.append("--no-ignore-parent")
     files: list[str] = []
@@ -68,7 +67,7 @@ async def files_under(
         _note_the_rest(str(root), every, wanted, left)
         return list(filter(wanted, every))
 
-    return await to_thread.run_sync(completed, abandon_on_cancel=True)
+    return await anyio.to_thread.run_sync(completed, abandon_on_cancel=True)
 
 
 def _is_ignored(folder: Path, top: Path | None, own_rules: bool) -> bool:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
-from anyio import to_thread
 from msgspec import Meta, structs
 
 from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
@@ -54,7 +53,7 @@ class Terminal(Tool, frozen=True):
 
     async def effect(self, turn: Turn) -> Effect:
         cwd, environment = resolve(turn.cwd, self.workdir or "."), environment_of(turn)
-        analysis = await to_thread.run_sync(analyse, self.command, cwd, turn.territory, turn.env)
+        analysis = await anyio.to_thread.run_sync(analyse, self.command, cwd, turn.territory, turn.env)
         return Runs(self.command, cwd, analysis, environment.sandboxed, environment.place)
 
     async def run(self, call: Call) -> Outcome:
@@ -65,7 +64,7 @@ class Terminal(Tool, frozen=True):
             raise HermesError(f"{cwd} is not a directory, so the command did not run.")
         environment = await open_environment(turn)
         environment.check_folder(cwd)
-        writing = await to_thread.run_sync(_writing_parts, self.command) if writes else ""
+        writing = await anyio.to_thread.run_sync(_writing_parts, self.command) if writes else ""
         changes = Changes(turn, environment, cwd, self.command, writing)
         if self.background:
             outcome = await self._in_background(call, environment, call.effect)
@@ -139,7 +138,7 @@ class ProcessTool(Tool, frozen=True):
         process = turn.session.jobs.find(self.session_id)
         line = process.unfinished_line + self.data
         description = f"Input for `{one_line(process.command, 200)}`:\n{line}"
-        reason = await to_thread.run_sync(danger, line, Repository((turn.cwd,), turn.env))
+        reason = await anyio.to_thread.run_sync(danger, line, Repository((turn.cwd,), turn.env))
         return Acts(description, reason, sandboxed=process.sandboxed)
 
     async def run(self, call: Call) -> Outcome:

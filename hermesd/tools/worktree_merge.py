@@ -12,7 +12,6 @@ from hermesd.core.errors import HermesError
 from hermesd.policy.gate import Edits, Effect
 from hermesd.workspace import merging, worktrees
 from hermesd.workspace.proposal import Change, Proposal, rebase
-from hermesd.workspace.worktrees import Worktree
 
 _RESULT_CHARS = 8000
 
@@ -25,7 +24,7 @@ class _Work(Struct, frozen=True):
 
 class _Merge(Tool, frozen=True):
     name = "merge"
-    worktree: Worktree
+    worktree: worktrees.Worktree
 
     def view(self, cwd: Path) -> CallView:
         return CallView(f"Merge the worktree {self.worktree.name}", "edit")
@@ -37,7 +36,7 @@ class _Merge(Tool, frozen=True):
         return Proposal((await _compare(call.turn, self.worktree)).unmerged)
 
 
-async def bring_back(turn: Turn, worktree: Worktree) -> str:
+async def bring_back(turn: Turn, worktree: worktrees.Worktree) -> str:
     """Offers the worktree's work as one proposal, and says what happened."""
     result = ""
     if (work := await _compare(turn, worktree)).unmerged:
@@ -49,7 +48,7 @@ async def bring_back(turn: Turn, worktree: Worktree) -> str:
     return result + (left or f"All work in {worktree.name} is merged, and the worktree is removed.")
 
 
-async def put_away(turn: Turn, worktree: Worktree) -> str | None:
+async def put_away(turn: Turn, worktree: worktrees.Worktree) -> str | None:
     """Removes it, unless it has work that the origin lacks. Returns why it stays."""
     with anyio.CancelScope(shield=True):
         try:
@@ -63,7 +62,7 @@ async def put_away(turn: Turn, worktree: Worktree) -> str | None:
     return f"The worktree stays in {worktree.folder}, {why} `/worktree merge {worktree.name}` offers it again."
 
 
-async def _compare(turn: Turn, worktree: Worktree) -> _Work:
+async def _compare(turn: Turn, worktree: worktrees.Worktree) -> _Work:
     """Compares the worktree with its origin, as the user sees that."""
     done, stuck = await to_thread.run_sync(worktrees.changes, worktree, turn.env)
     new, unmerged = [], []

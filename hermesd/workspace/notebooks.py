@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-from msgspec import Struct
 
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip
@@ -28,7 +27,7 @@ _MARKER = re.compile(
 _Lines = str | list[str]
 
 
-class _Output(Struct, frozen=True):
+class _Output(msgspec.Struct, frozen=True):
     text: _Lines = ""
     data: dict[str, Any] = {}
     ename: str = ""
@@ -36,13 +35,13 @@ class _Output(Struct, frozen=True):
     traceback: list[str] = []
 
 
-class _Cell(Struct, frozen=True):
+class _Cell(msgspec.Struct, frozen=True):
     cell_type: str
     source: _Lines
     outputs: list[_Output] = []
 
 
-class _File(Struct, frozen=True):
+class _File(msgspec.Struct, frozen=True):
     cells: list[_Cell]
     nbformat_minor: int = 0
 

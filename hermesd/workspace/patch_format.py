@@ -10,7 +10,6 @@ from msgspec import Struct
 from hermesd.core.errors import InvalidInput
 from hermesd.workspace import matching
 from hermesd.workspace.lines import to_lf, usual_ending, without_last_ending
-from hermesd.workspace.matching import LineIndex, Mismatch, Span
 
 _HEADER = re.compile(r"\*\*\* *(Add|Update|Delete|Move) File: *(\S.*)")
 _MOVE_TO = re.compile(r"\*\*\* *Move to: *(\S.*)")
@@ -105,7 +104,7 @@ def apply(text: str, chunks: list[Chunk]) -> str:
     view = to_lf(text)
     places = _Places(view)
     file, offsets = places.index.file, places.offsets
-    spans: list[Span] = []
+    spans: list[matching.Span] = []
     position = 0
     for number, chunk in enumerate(chunks, 1):
         if not chunk.old and not chunk.new:
@@ -113,14 +112,14 @@ def apply(text: str, chunks: list[Chunk]) -> str:
         try:
             first = places.of(chunk, position)
             lines = matching.fit_lines(file, first, chunk.old, chunk.new) if chunk.old else chunk.new
-        except Mismatch as error:
-            raise Mismatch(f"Hunk {number}: {error}") from None
+        except matching.Mismatch as error:
+            raise matching.Mismatch(f"Hunk {number}: {error}") from None
         position = first + len(chunk.old)
         if chunk.old != chunk.new:
-            spans.append(Span(offsets[first], offsets[position], "".join(f"{line}\n" for line in lines)))
+            spans.append(matching.Span(offsets[first], offsets[position], "".join(f"{line}\n" for line in lines)))
     spans.sort(key=lambda span: span[:2])
     if any(later.start < earlier.stop for earlier, later in pairwise(spans)):
-        raise Mismatch("Two hunks cover the same lines. Join them into one.")
+        raise matching.Mismatch("Two hunks cover the same lines. Join them into one.")
     return matching.splice(text, spans)
 
 
@@ -129,7 +128,7 @@ class _Places:
 
     def __init__(self, view: str) -> None:
         self._view = view
-        self.index = LineIndex(matching.bare_lines(view))
+        self.index = matching.LineIndex(matching.bare_lines(view))
         self.offsets = [0, *accumulate(len(line) + 1 for line in self.index.file)]
 
     def of(self, chunk: Chunk, position: int) -> int:

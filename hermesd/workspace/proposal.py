@@ -13,7 +13,6 @@ from hermesd.core.extensions import Hunk
 from hermesd.core.text import clip
 from hermesd.workspace import diffing, merging, notebooks
 from hermesd.workspace.content import Content, size_of
-from hermesd.workspace.diffing import Splice
 from hermesd.workspace.lines import join, split, to_lf
 
 _MAX_TRIVIAL_GAP_LINES = 2
@@ -66,7 +65,7 @@ class Proposal:
         return tuple(hunk for hunk, _, _ in self._pieces)
 
     def only(self, accepted: Collection[str]) -> "Proposal":
-        chosen: dict[int, list[Splice | None]] = {}
+        chosen: dict[int, list[diffing.Splice | None]] = {}
         for hunk, index, splice in self._pieces:
             if hunk.id in accepted:
                 chosen.setdefault(index, []).append(splice)
@@ -80,9 +79,9 @@ class Proposal:
         return Proposal(changes, self.remarks)
 
     @cached_property
-    def _pieces(self) -> list[tuple[Hunk, int, Splice | None]]:
+    def _pieces(self) -> list[tuple[Hunk, int, diffing.Splice | None]]:
         """Each hunk, the index of its change, and its splice unless it stands for the whole change."""
-        pieces: list[tuple[Hunk, int, Splice | None]] = []
+        pieces: list[tuple[Hunk, int, diffing.Splice | None]] = []
         room = _SHOWN_CHARS
         for index, change in enumerate(self.changes):
             for start, old, new, splice in _parts(change):
@@ -127,7 +126,7 @@ def _fitted(old: str, new: str, room_chars: int) -> tuple[str, str, bool]:
     return clip(old, half), clip(new, half), max(len(old), len(new)) <= half
 
 
-def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
+def _parts(change: Change) -> Iterator[tuple[int, str, str, diffing.Splice | None]]:
     base, result = change.base, change.result
     if base is None or result is None or base.text is None or result.text is None or base.text == result.text:
         old, new = change.texts
@@ -149,7 +148,7 @@ def _parts(change: Change) -> Iterator[tuple[int, str, str, Splice | None]]:
         yield 1, _shown(base), _shown(result), None
         return
     for start, stop, run in runs:
-        yield start + 1, to_lf("".join(lines[start:stop])), to_lf("".join(run)), Splice(start, stop, tuple(run))
+        yield start + 1, to_lf("".join(lines[start:stop])), to_lf("".join(run)), diffing.Splice(start, stop, tuple(run))
 
 
 def _shown(content: Content) -> str:

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct, structs
 
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
 from hermesd.environments.git import run as run_git
@@ -30,7 +29,7 @@ _IDENTITY = {
 }
 
 
-class Worktree(Struct, frozen=True):
+class Worktree(msgspec.Struct, frozen=True):
     folder: str
     origin: str  # the top of the work tree that it copies
     within: str  # the working directory, relative to either
@@ -113,7 +112,7 @@ def since_last_merge(worktree: Worktree, change: Change, now: Content | None) ->
     bases = [change.base, *map(content_of, worktree.merged.get(str(change.path), ()))]
     while bases[1:] and ((now in bases[:-1] and now != bases[-1]) or holds(now, bases[-2], bases[-1]) is False):
         bases.pop()
-    return structs.replace(change, base=bases[-1])
+    return msgspec.structs.replace(change, base=bases[-1])
 
 
 def note_merged(worktree: Worktree, landed: list[tuple[Change, Content | None]]) -> None:
@@ -123,7 +122,7 @@ def note_merged(worktree: Worktree, landed: list[tuple[Change, Content | None]])
         held = change.result if holds(now, change.base, change.result) else _accepted_part(change, now)
         if held != change.base:
             merged[str(change.path)] = [*merged.get(str(change.path), ()), data_of(held)]
-    disk.write(_record(Path(worktree.folder)), msgspec.json.encode(structs.replace(worktree, merged=merged)))
+    disk.write(_record(Path(worktree.folder)), msgspec.json.encode(msgspec.structs.replace(worktree, merged=merged)))
 
 
 def _accepted_part(change: Change, now: Content | None) -> Content | None:

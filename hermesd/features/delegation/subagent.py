@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Literal, TypeVar
 
 import anyio
-from anyio import to_thread
 from msgspec import Struct, structs
 
 from hermesd.agent import Call, History, Outcome, Session, Turn, loop
@@ -121,7 +120,7 @@ async def delegate(call: Call, subtask: Subtask, number: int, *, isolated: bool)
 async def _apart(turn: Turn, label: str, subtask: Subtask) -> Outcome:
     if turn.mode == "plan":  # Nothing can change, so there is nothing to keep apart.
         return await _work(turn, label, subtask)
-    worktree = await to_thread.run_sync(worktrees.create, turn.home, turn.cwd, turn.env)
+    worktree = await anyio.to_thread.run_sync(worktrees.create, turn.home, turn.cwd, turn.env)
     try:
         outcome = await _work(turn, label, subtask, worktree.name)
         text = await worktree_merge.bring_back(turn, worktree)

@@ -17,7 +17,6 @@ from hermesd.knowledge.authoring import Author
 from hermesd.settings import load_config
 from hermesd.store import learned
 from hermesd.store.exchange import iso_time
-from hermesd.store.learned import Lesson
 from hermesd.workspace.git import project_at
 
 LEARNED_HINT = "number | revert number | accept number | rollback date"
@@ -114,7 +113,7 @@ async def on_reflect(session: Session, peer: Peer) -> str:
     return "\n".join(f"- {ledger.notice(lesson).text}" for lesson in lessons) or "There was nothing new to learn."
 
 
-def _row(lesson: Lesson) -> str:
+def _row(lesson: learned.Lesson) -> str:
     state = "" if lesson.state == "applied" else f", {lesson.state}"
     return f"- {lesson.id} ({_day(lesson.at)}, {'project' if lesson.project else 'global'}{state}): {lesson.summary}"
 
@@ -172,7 +171,7 @@ async def _roll_back(app: Application, peer: Peer, request: extensions.RollbackR
     return extensions.RollbackResponse([lesson.id for lesson in reverted], stuck)
 
 
-def _change(lesson: Lesson) -> extensions.LearnedChange:
+def _change(lesson: learned.Lesson) -> extensions.LearnedChange:
     return extensions.LearnedChange(
         id=lesson.id,
         at=iso_time(lesson.at),

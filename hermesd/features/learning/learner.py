@@ -18,7 +18,6 @@ from hermesd.features.learning import reflection, signals
 from hermesd.knowledge import ledger, skills
 from hermesd.knowledge.authoring import Author
 from hermesd.store import learned
-from hermesd.store.learned import Lesson
 
 logger = logging.getLogger(__name__)
 
@@ -55,11 +54,11 @@ class Learner:
                 self.waiting[session.id] = time.monotonic(), str(error)
                 logger.info("A reflection waits: %s", error)
 
-    async def reflect_now(self, session: Session, peer: Peer) -> list[Lesson]:
+    async def reflect_now(self, session: Session, peer: Peer) -> list[learned.Lesson]:
         async with self._reflecting:
             return await self._reflect(session, peer, quietly=True)
 
-    async def _reflect(self, session: Session, peer: Peer, *, quietly: bool = False) -> list[Lesson]:
+    async def _reflect(self, session: Session, peer: Peer, *, quietly: bool = False) -> list[learned.Lesson]:
         services, entries = session.services, session.history.entries
         end, done = len(entries), _reflected_to(session)
         # From the prompt that led up to it, since an undo or a rewrite comes after its turn.

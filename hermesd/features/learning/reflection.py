@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec import Struct, structs
 
 from hermesd.core.entries import Answered, CallEnded, Decided, Edited, Entry, Prompted, Rewrote
 from hermesd.core.errors import InvalidInput
@@ -15,7 +14,6 @@ from hermesd.core.suspicion import SECRET
 from hermesd.core.text import clip, one_line, parse_json
 from hermesd.knowledge import front_matter, memory, notes, places, skills, words
 from hermesd.knowledge.authoring import Author
-from hermesd.knowledge.notes import Confidence, Note
 from hermesd.knowledge.skills import Skill
 from hermesd.policy.paths import leads_to_secret
 from hermesd.store.learned import Lesson
@@ -71,19 +69,19 @@ _GIVING_UP = re.compile(
 )
 
 
-class Evidence(Struct, frozen=True):
+class Evidence(msgspec.Struct, frozen=True):
     speaker: Speaker
     text: str
 
 
-class Known(Struct, frozen=True):
-    entries: dict[str, tuple[Path, Note]]  # by label
+class Known(msgspec.Struct, frozen=True):
+    entries: dict[str, tuple[Path, notes.Note]]  # by label
     skills: dict[str, Skill]
     used: dict[str, str]  # the text of the skills used
     refused: Sequence[Lesson]  # what the user took back, or has yet to answer
 
 
-class Proposed(Struct, frozen=True):
+class Proposed(msgspec.Struct, frozen=True):
     kind: Literal["fact", "preference", "task", "forget", "skill", "patch"]
     evidence: tuple[int, ...]
     text: str = ""
@@ -134,7 +132,7 @@ def _touches_secret(call: CallEnded) -> bool:
     return call.secret or any(leads_to_secret(Path(path)) for path in paths)
 
 
-def what_is_known(home: Path, project: str, about: str) -> dict[str, tuple[Path, Note]]:
+def what_is_known(home: Path, project: str, about: str) -> dict[str, tuple[Path, notes.Note]]:
     """Returns all memory entries where they are few, else those nearest to the subject. Blocking."""
     found = [(file.path, note) for file in memory.memory_files(home, project) for note in notes.read(file.path)]
     if len(found) > 40:
@@ -201,7 +199,7 @@ def weigh(item: Proposed, evidence: dict[int, Evidence], known: Known, author: A
         "review" if "review" in speakers else "the user's words" if from_user else "a rewrite" if weakest else "work"
     )
     quote = SECRET.sub("[secret]", clip(cited[position].text, 600))
-    author = structs.replace(author, source=f"reflection on {source}", position=position, evidence=quote)
+    author = msgspec.structs.replace(author, source=f"reflection on {source}", position=position, evidence=quote)
     if item.kind in ("skill", "patch"):
         lesson, suggest = _skill_lesson(item, known, author)
     else:
@@ -229,7 +227,7 @@ def _users_words(evidence: Iterable[Evidence]) -> str:
     return "\n".join(found.text for found in evidence if found.speaker in ("user", "review", "rewrite"))
 
 
-def _memory_lesson(item: Proposed, known: Known, author: Author, confidence: Confidence) -> tuple[Lesson, bool]:
+def _memory_lesson(item: Proposed, known: Known, author: Author, confidence: notes.Confidence) -> tuple[Lesson, bool]:
     everywhere = item.kind == "preference" and item.scope == "global"
     path = places.user_path(author.home) if everywhere else places.memory_path(author.home, author.project)
     old_path, old = known.entries.get(item.replaces or "", (path, None))

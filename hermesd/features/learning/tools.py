@@ -13,11 +13,8 @@ from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.text import clip, one_line
 from hermesd.features.learning import reflection
-from hermesd.features.learning.reflection import Evidence
 from hermesd.knowledge import ledger, memory, notes, places, recall, words
 from hermesd.knowledge.authoring import Author
-from hermesd.knowledge.notes import Note
-from hermesd.knowledge.recall import Hit
 from hermesd.policy.gate import Effect, Learns
 from hermesd.store.learned import Lesson
 
@@ -57,7 +54,7 @@ class MemoryTool(Tool, frozen=True):
             await turn.commit(ledger.notice(await turn.session.services.library.ledger.learn(lesson)))
         return Outcome(remark)
 
-    def _lesson(self, author: Author, evidence: list[Evidence]) -> tuple[Lesson | None, str]:
+    def _lesson(self, author: Author, evidence: list[reflection.Evidence]) -> tuple[Lesson | None, str]:
         user, shared, own = (file.path for file in memory.memory_files(author.home, author.project or ""))
         scope = self.scope or ("global" if self.target == "user" else "project")
         path = own if scope == "project" else user if self.target == "user" else shared
@@ -79,7 +76,7 @@ class MemoryTool(Tool, frozen=True):
         where = "this project" if path == places.memory_path(author.home, author.project) else "every project"
         return author.memory(path, old, new), f"Saved for {where}.{hint}"
 
-    def _entry(self, first: Path, others: list[Path]) -> tuple[Path, Note]:
+    def _entry(self, first: Path, others: list[Path]) -> tuple[Path, notes.Note]:
         if not self.old_text.strip():
             raise InvalidInput(f"To {self.action} an entry, give part of it as old_text.")
         for path in dict.fromkeys((first, *others)):
@@ -126,7 +123,7 @@ class SessionSearch(HarmlessTool, frozen=True):
         except HermesError as error:
             return Outcome(f"{text}\nNo summary: {error}")
 
-    def _excerpts(self, hits: list[Hit]) -> str:
+    def _excerpts(self, hits: list[recall.Hit]) -> str:
         sessions: dict[str, dict[int, str]] = {}
         for hit in hits:
             day = time.strftime("%Y-%m-%d", time.localtime(hit.message.at))

@@ -5,7 +5,6 @@ import time
 
 import anyio
 import mcp_types as types
-from anyio import to_thread
 
 from hermesd.agent import Turn
 from hermesd.core.config import Traits
@@ -89,4 +88,4 @@ async def _model(turn: Turn, allowed: tuple[str, ...], preferences: types.ModelP
         return (await turn.models()).auxiliary
     hints = [hint.name.lower() for hint in (preferences and preferences.hints) or () if hint.name]
     name = next((name for hint in hints for name in allowed if hint in name.lower()), allowed[0])
-    return await to_thread.run_sync(target_named, name, turn.config, turn.peer.env, turn.home)
+    return await anyio.to_thread.run_sync(target_named, name, turn.config, turn.peer.env, turn.home)

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
-from anyio import to_thread
 
 from hermesd.agent import Services, Turn
 from hermesd.core.errors import HermesError
@@ -122,7 +121,7 @@ class Server:
             if earlier:
                 await earlier.wait()  # It may hold a lock or a port that its successor needs.
             with scope:
-                client = await to_thread.run_sync(importlib.import_module, _CLIENT_MODULE, abandon_on_cancel=True)
+                client = await anyio.to_thread.run_sync(importlib.import_module, _CLIENT_MODULE, abandon_on_cancel=True)
                 connection = client.Connection(self.launch, self._services, self.callers, self._mark_stale, exited)
                 with anyio.move_on_after(timeout_s) as connecting:
                     async with connection.opened():

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 
 from hermesd.agent import Command, Listing, Session, Turn
@@ -22,7 +21,6 @@ from hermesd.core.text import count, one_line
 from hermesd.features.mcp import prompts, tools, trust
 from hermesd.features.mcp.server import Server, ServerPool
 from hermesd.mcp import definitions, project_file
-from hermesd.mcp.definitions import Definition, Failure, Launch
 from hermesd.providers.presets import key_variables
 from hermesd.store import grants
 from hermesd.workspace import git
@@ -48,7 +46,7 @@ class SessionServers:
         self._offered: dict[str, Mapping[str, McpServerConfig]] = {}  # by editor
         self._prompter: str | None = None  # the editor whose servers and environment are in use
         self._turn: Callable[[], Turn | None] = lambda: None
-        self._definitions: list[Definition] = []
+        self._definitions: list[definitions.Definition] = []
         self._servers: dict[str, Server] = {}
         self._unused: dict[str, str] = {}  # why each of the others has no server
         self._faults: dict[str, str] = {}  # those of the reasons that are mistakes
@@ -158,13 +156,13 @@ class SessionServers:
                 else:
                     self._put_off.add(subject)
 
-    async def _update(self, config: Config, peer: Peer) -> list[Definition]:
+    async def _update(self, config: Config, peer: Peer) -> list[definitions.Definition]:
         """Reads the definitions again, and starts or releases servers. Returns those that wait for trust."""
         assert self._cwd
         project: dict[str, McpServerConfig] = {}
         problems: list[str] = []
         if path := project_file.find(cwd := self._cwd):
-            project, problems = await to_thread.run_sync(project_file.read, path)
+            project, problems = await anyio.to_thread.run_sync(project_file.read, path)
         known = definitions.merge(config.mcp_servers, self._offered.get(peer.editor, {}), project)
         held = await grants.of_project(self._session.services.database, str(git.project_of(cwd))) if known else {}
         launches, unused, faults, waiting = {}, {}, {}, []
@@ -174,11 +172,11 @@ class SessionServers:
                 unused[name] = "is switched off."
                 continue
             try:
-                launch = await to_thread.run_sync(definitions.launch_of, definition, cwd, peer.env, keys)
+                launch = await anyio.to_thread.run_sync(definitions.launch_of, definition, cwd, peer.env, keys)
             except InvalidInput as error:
                 unused[name] = faults[name] = f"was not started: {error}."
                 continue
-            loads, apart = await to_thread.run_sync(definitions.without_project_code, definition, launch, cwd)
+            loads, apart = await anyio.to_thread.run_sync(definitions.without_project_code, definition, launch, cwd)
             definition = structs.replace(definition, loads=loads)
             needs_trust = loads or definition.origin == ".mcp.json"
             trusted = trust.decided(definition, held) if needs_trust else False
@@ -195,7 +193,7 @@ class SessionServers:
         self._use(launches)
         return waiting
 
-    def _use(self, launches: Mapping[str, Launch]) -> None:
+    def _use(self, launches: Mapping[str, definitions.Launch]) -> None:
         before, self._servers = self._servers, {n: self._pool.acquire(x, self._changed) for n, x in launches.items()}
         for server in before.values():
             if self._servers.get(server.name) is not server:
@@ -220,7 +218,7 @@ class SessionServers:
     async def _report(self, turn: Turn) -> None:
         """Tells the user of each problem once, until it has gone away."""
         failures = {name: server.failure for name, server in self._servers.items() if server.failure}
-        failures |= {name: Failure(why) for name, why in self._faults.items()}
+        failures |= {name: definitions.Failure(why) for name, why in self._faults.items()}
         # By cause, since a server's last output may differ each time.
         current = {problem: problem for problem in self._problems}
         current |= {f"{name} {why.cause}": f"The MCP server {name} {why}" for name, why in failures.items()}

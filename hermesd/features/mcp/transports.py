@@ -10,7 +10,6 @@ from typing import Any
 
 import anyio
 import httpx2
-from anyio import to_thread
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
@@ -89,7 +88,7 @@ class Child:
         os.close(pipe)
         self._pipe = None
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(kill_marked, self._marker)  # What it started may have outlived it.
+            await anyio.to_thread.run_sync(kill_marked, self._marker)  # What it started may have outlived it.
 
     def _read_stderr(self) -> None:
         if self._pipe is not None:
@@ -118,7 +117,7 @@ class Http:
     async def streams(self) -> AsyncIterator[Any]:
         config = self._launch.config
         client = httpx2.AsyncClient(
-            verify=await to_thread.run_sync(tls_context),
+            verify=await anyio.to_thread.run_sync(tls_context),
             headers={"user-agent": f"hermesd/{__version__}"} | {k.lower(): v for k, v in config.headers.items()},
             auth=oauth.auth_for(self._launch, self._home) if oauth.applies(config) else None,
             timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),

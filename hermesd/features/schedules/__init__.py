@@ -16,7 +16,6 @@ from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.tasks import Task, Tasks
 from hermesd.features.schedules.management import OPERATIONS, CronJob
 from hermesd.store import schedules
-from hermesd.store.schedules import Schedule
 
 _RETRY_S = 60
 _RUNNING, _ASKING = "running", "waiting for approval; open its session"
@@ -65,7 +64,7 @@ class Schedules(Feature):
                         await schedules.change(self._database, schedule.id, due_at=due_at)
         self.has_work = any(schedule.wanted_at is not None for schedule in found)
 
-    async def _run(self, schedule: Schedule) -> None:
+    async def _run(self, schedule: schedules.Schedule) -> None:
         database, nobody = self._database, Nobody(await login_peer())
         due_at, now = schedule.due_at, time.time()
         try:

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 import msgspec
 from anyio import to_thread
-from msgspec import Meta
 
 from hermesd.agent import Application, Call, Operation, Outcome, Tool, Turn
 from hermesd.core.entries import CallView
@@ -16,7 +15,6 @@ from hermesd.core.text import Json, one_line
 from hermesd.policy import scheduled
 from hermesd.policy.gate import Acts, Effect, Reads
 from hermesd.store import exchange, schedules
-from hermesd.store.schedules import Schedule
 
 
 class CronJob(Tool, frozen=True, rename={"label": "name"}):
@@ -34,8 +32,8 @@ class CronJob(Tool, frozen=True, rename={"label": "name"}):
     prompt: str = ""
     schedule: str = ""
     label: str = ""
-    timezone: Annotated[str, Meta(description="Such as Europe/Berlin; default the user's")] = ""
-    allow: Annotated[tuple[str, ...], Meta(description="Commands, host:NAME for the web, or tool:NAME")] = ()
+    timezone: Annotated[str, msgspec.Meta(description="Such as Europe/Berlin; default the user's")] = ""
+    allow: Annotated[tuple[str, ...], msgspec.Meta(description="Commands, host:NAME for the web, or tool:NAME")] = ()
 
     def view(self, cwd: Path) -> CallView:
         return CallView(one_line(f"Schedule: {self.action} {self.label or self.job_id}", 100))
@@ -54,18 +52,18 @@ class CronJob(Tool, frozen=True, rename={"label": "name"}):
             return Outcome(scheduled.described(await schedules.add(turn.database, await self._new(turn))))
         return Outcome(await scheduled.manage(turn.database, await self._find(turn), self.action))
 
-    async def _new(self, turn: Turn) -> Schedule:
+    async def _new(self, turn: Turn) -> schedules.Schedule:
         wanted = scheduled.Request(self.prompt, self.schedule, self.label, self.timezone, self.allow)
         return await to_thread.run_sync(scheduled.plan, wanted, turn.session.folder, turn.home, turn.env)
 
-    async def _here(self, turn: Turn) -> list[Schedule]:
+    async def _here(self, turn: Turn) -> list[schedules.Schedule]:
         return [
             x
             for x in await schedules.every(turn.database)
             if Path(x.cwd).is_relative_to(turn.project) or Path(x.cwd) == turn.session.folder
         ]
 
-    async def _find(self, turn: Turn) -> Schedule:
+    async def _find(self, turn: Turn) -> schedules.Schedule:
         schedule = await schedules.find(turn.database, str(self.job_id or self.label))
         if schedule.id not in [x.id for x in await self._here(turn)]:
             raise InvalidInput("That schedule belongs to another project.")

@@ -18,9 +18,7 @@ from hermesd.features.skills.tools import SkillManage, SkillsList, SkillView, lo
 from hermesd.features.skills.watcher import Watcher
 from hermesd.knowledge import curator, ledger, skills
 from hermesd.knowledge.authoring import Author
-from hermesd.knowledge.skills import Skill
 from hermesd.store import learned
-from hermesd.store.learned import Lesson
 
 _HEADING = "# Skills\nWhere one fits the task, load it with skill_view first."
 _MAX_ROWS = 200
@@ -37,7 +35,7 @@ async def list_skills(turn: Turn, name: str) -> str:
     return "\n".join([*rows[:_MAX_ROWS], *more, *(f"\n{fault}" for fault in found.faults[:20])]) or "No skills."
 
 
-def command_for(skill: Skill) -> Command:
+def command_for(skill: skills.Skill) -> Command:
     return Command(skill.name, one_line(skill.description, 120), partial(_follow, skill.name), "task")
 
 
@@ -106,13 +104,13 @@ class Skills(Feature):
             if any(root.folder in folders for root in skills_of(session).roots):
                 session.tasks.start(find_skills(session))
 
-    async def _lesson_moved(self, lesson: Lesson) -> None:
+    async def _lesson_moved(self, lesson: learned.Lesson) -> None:
         for session in list(self.app.live.values()):
             if lesson.kind == "skill" and lesson.project in (None, session.project):
                 await find_skills(session)
 
 
-def _for_model(session: Session) -> list[Skill]:
+def _for_model(session: Session) -> list[skills.Skill]:
     """Returns the skills that the model can load by itself."""
     can_load = SkillView.name in installed.tools(session).listings
     return [skill for skill in on_offer(session) if can_load and not skill.by_command_only]

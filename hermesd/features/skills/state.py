@@ -9,14 +9,13 @@ from msgspec import Struct, field
 from hermesd.agent import Session, installed
 from hermesd.core.events import CommandsChanged
 from hermesd.knowledge import skills
-from hermesd.knowledge.skills import Found, Root, Skill
 
 
 class SessionSkills(Struct):
     """The skills of a user's session, which its subagents share."""
 
-    roots: Sequence[Root] = ()
-    found: Found = field(default_factory=Found)
+    roots: Sequence[skills.Root] = ()
+    found: skills.Found = field(default_factory=skills.Found)
     used: set[Path] = field(default_factory=set)
 
 
@@ -24,7 +23,7 @@ def skills_of(session: Session) -> SessionSkills:
     return session.root.state(SessionSkills)
 
 
-async def find_skills(session: Session) -> Found:
+async def find_skills(session: Session) -> skills.Found:
     """Looks at the folders again, and tells the session's clients of a change."""
     state = skills_of(session)
     earlier, state.found = state.found, await to_thread.run_sync(skills.discover, state.roots)
@@ -34,6 +33,6 @@ async def find_skills(session: Session) -> Found:
     return state.found
 
 
-def on_offer(session: Session) -> list[Skill]:
+def on_offer(session: Session) -> list[skills.Skill]:
     names, disabled = installed.tools(session).names, session.config.skills.disabled
     return [skill for skill in skills_of(session).found.skills.values() if not skill.hindrance(disabled, names)]

@@ -16,7 +16,6 @@ from hermesd.core.suspicion import suspicion, unhidden
 from hermesd.core.text import one_line
 from hermesd.features.skills.state import find_skills, on_offer, skills_of
 from hermesd.knowledge import authoring, front_matter, ledger, skills, words
-from hermesd.knowledge.skills import Skill
 from hermesd.policy.gate import Edits, Effect, Learns
 from hermesd.policy.paths import is_secret
 from hermesd.workspace import diffing, matching
@@ -119,7 +118,7 @@ class SkillManage(Tool, frozen=True, rename={"skill": "name"}):
         await turn.commit(ledger.notice(await turn.session.services.library.ledger.learn(lesson)))
         return Outcome(f"{lesson.summary}.")
 
-    async def _proposal(self, call: Call, skill: Skill) -> Proposal:
+    async def _proposal(self, call: Call, skill: skills.Skill) -> Proposal:
         if not isinstance(call.effect, Edits):
             raise InvalidInput("The skill changed meanwhile. Try again.")
         view = await call.turn.files.open(self._path(skill))
@@ -131,7 +130,7 @@ class SkillManage(Tool, frozen=True, rename={"skill": "name"}):
             result = view.content.with_text(diffing.with_endings_of(old, text)) if view.content else Content.new(text)
         return Proposal([Change(view.path, view.real, view.content, result)])
 
-    def _path(self, skill: Skill) -> Path:
+    def _path(self, skill: skills.Skill) -> Path:
         whole = self.action in ("edit", "delete") or not self.file_path
         path = skill.path if whole else _file_of(skill, self.file_path or "")
         if self.action == "remove_file" and path == skill.path:
@@ -150,7 +149,7 @@ async def load(turn: Turn, name: str) -> str:
     return await _text(turn, skill, skill.path)
 
 
-async def _text(turn: Turn, skill: Skill, path: Path) -> str:
+async def _text(turn: Turn, skill: skills.Skill, path: Path) -> str:
     if skill not in on_offer(turn.session):
         raise InvalidInput(f"The skill {skill.name} is not on offer here. `/skills` says why.")
     text = await to_thread.run_sync(skills.read_text, path)
@@ -167,7 +166,7 @@ async def _text(turn: Turn, skill: Skill, path: Path) -> str:
     return f'<skill name="{skill.name}" folder="{skill.path.parent}">\n{body}\n</skill>{listing}{draft}'
 
 
-async def _find(turn: Turn, name: str) -> Skill:
+async def _find(turn: Turn, name: str) -> skills.Skill:
     found = (await find_skills(turn.session)).skills
     # Skills written for other agents refer to each other with their category.
     if skill := found.get(name.strip().lower().rpartition("/")[2].replace(" ", "-")):
@@ -178,7 +177,7 @@ async def _find(turn: Turn, name: str) -> Skill:
     )
 
 
-def _file_of(skill: Skill, name: str) -> Path:
+def _file_of(skill: skills.Skill, name: str) -> Path:
     folder = skill.path.parent
     if "\0" not in name and len(name) < 1000:
         real, top = (Path(os.path.realpath(path)) for path in (folder / name, folder))
@@ -187,7 +186,7 @@ def _file_of(skill: Skill, name: str) -> Path:
     raise InvalidInput(f"{name[:200]!r} is not a file that belongs to the skill {skill.name}.")
 
 
-def _further_files(skill: Skill) -> list[str]:
+def _further_files(skill: skills.Skill) -> list[str]:
     folder = skill.path.parent
     names = []
     for parent, folders, files in islice(os.walk(folder), 200):

@@ -9,7 +9,7 @@ from hermesd.agent import Command, Feature, Turn, shown
 from hermesd.core.entries import Edited, FileMode, Node, Noted, Rewound, Symlink
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, fenced, one_line
-from hermesd.features.undo.plans import Plan
+from hermesd.features.undo import plans, restore
 from hermesd.features.undo.restore import changed_paths, names, remarks
 from hermesd.features.undo.stacks import current_stacks, stacks_at
 from hermesd.workspace import diffing
@@ -97,7 +97,9 @@ async def diff(turn: Turn, _: str) -> str:
     return "\n".join([*lines, *plan.faults[:_MAX_CAVEATS]]) or "This session has changed no file."
 
 
-async def _checked(turn: Turn, plan: Plan, back: Collection[Edited], again: Collection[Edited] = ()) -> Plan:
+async def _checked(
+    turn: Turn, plan: plans.Plan, back: Collection[Edited], again: Collection[Edited] = ()
+) -> plans.Plan:
     """The plan without what the user wants left. Raises if it has a conflict."""
     if left := await restore.doubtful_to_leave(turn, plan):
         plan = await plans.plan(turn, back, again, left)
@@ -121,7 +123,7 @@ def _since(turn: Turn, position: int) -> tuple[list[Edited], list[Edited], list[
     return back, again, _caveats([*back, *(x for n, x in places[place].caveats.items() if n > position)])
 
 
-def _on_another_branch(turn: Turn, plan: Plan, entries: Collection[Edited]) -> str | None:
+def _on_another_branch(turn: Turn, plan: plans.Plan, entries: Collection[Edited]) -> str | None:
     """Says so if the changes were made on another branch, and have not all come along to this one."""
     branches = [entry.branch for entry in entries if entry.branch not in (None, turn.edited().branch)]
     if branches and (plan.already or plan.conflicts):

@@ -7,7 +7,6 @@ from hermesd.core.entries import Isolated, Noted
 from hermesd.core.errors import HermesError, InvalidInput, TurnFailed
 from hermesd.tools.worktree_merge import bring_back, put_away
 from hermesd.workspace import worktrees
-from hermesd.workspace.worktrees import Worktree
 
 
 async def _command(turn: Turn, argument: str) -> str:
@@ -57,7 +56,7 @@ async def _enter(turn: Turn, name: str) -> str:
     return f"This session now works in {worktree.cwd}. `/worktree merge` brings its changes back as one proposal."
 
 
-async def _find(turn: Turn, name: str) -> Worktree:
+async def _find(turn: Turn, name: str) -> worktrees.Worktree:
     worktree = await to_thread.run_sync(worktrees.find, turn.home, name)
     if not turn.session.folder.is_relative_to(worktree.origin):
         raise InvalidInput(f"That is a worktree of {worktree.origin}.")

@@ -8,7 +8,6 @@ import anyio
 import msgspec
 from acp import RequestError
 from acp.connection import Connection
-from msgspec import Struct, field
 
 from hermesd.core import extensions
 from hermesd.core.config import EFFORTS, MODES
@@ -28,7 +27,7 @@ logger = logging.getLogger(__name__)
 _EDITOR_TIMEOUT_S = 30
 
 
-class ConnectedClient(Struct):
+class ConnectedClient(msgspec.Struct):
     """What a connection's attachments share."""
 
     peer: Peer
@@ -36,7 +35,7 @@ class ConnectedClient(Struct):
     connection: Connection
     abilities: Abilities = Abilities()
     agreed: dict[Path, str] = {}
-    tasks: Tasks = field(default_factory=Tasks)
+    tasks: Tasks = msgspec.field(default_factory=Tasks)
 
     async def request(self, method: str, params: Json) -> Any:
         if not self.wire.can_answer:
@@ -146,21 +145,21 @@ class Attachment:
         return Reply(str(content.get("answer") or ""), feedback=str(content.get("other") or ""))
 
 
-class _Outcome(Struct):
+class _Outcome(msgspec.Struct):
     outcome: str
     optionId: str | None = None
 
 
-class _Meta(Struct):
+class _Meta(msgspec.Struct):
     hermesd: extensions.PermissionReplyMeta | None = None
 
 
-class _Answer(Struct, rename={"meta": "_meta"}):
+class _Answer(msgspec.Struct, rename={"meta": "_meta"}):
     outcome: _Outcome
     meta: _Meta | None = None
 
 
-class _Form(Struct):
+class _Form(msgspec.Struct):
     action: str
     content: Json | None = None
 

@@ -4,7 +4,6 @@ import contextlib
 from dataclasses import dataclass
 
 import anyio
-from anyio import to_thread
 from lsprotocol import types
 
 from hermesd.core.entries import Answered, Diff, Noticed
@@ -60,7 +59,7 @@ class ActionTurn:
         elif self._hunks.can_show(request):
             return await self._hunks.review(request)
         else:
-            diffs = await to_thread.run_sync(lambda: [_shown(diff) for diff in request.diffs])
+            diffs = await anyio.to_thread.run_sync(lambda: [_shown(diff) for diff in request.diffs])
             text = "\n".join([request.view.title, *diffs, *request.notes])
             dialog = Dialog(request.view.title, text, {option.name: option.id for option in request.options})
         self._progress(types.WorkDoneProgressReport(cancellable=True, message=f"Waiting for you: {dialog.title}"))

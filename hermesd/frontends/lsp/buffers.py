@@ -8,7 +8,6 @@ from collections import deque
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 from lsprotocol import types
 from msgspec import Struct
 
@@ -162,7 +161,7 @@ class OpenBuffers:
 
         known = self.agreed.get(document.real)
         with contextlib.suppress(HermesError):
-            document.saved, on_disk, agrees = await to_thread.run_sync(read)
+            document.saved, on_disk, agrees = await anyio.to_thread.run_sync(read)
             unchanged = self._documents.get(document.uri) is document and self.agreed.get(document.real) is known
             if unchanged and (agrees or known is None):
                 self.agreed[document.real] = on_disk

@@ -4,7 +4,6 @@ import ipaddress
 import re
 import socket
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv6Address
 from typing import Self
 from urllib.parse import quote, urlsplit
 
@@ -61,13 +60,13 @@ class Url(Struct, frozen=True):
         return f"{self.scheme}://{self.authority}{self.target}"
 
 
-def is_public(address: IPv4Address | IPv6Address) -> bool:
-    if isinstance(address, IPv6Address):
+def is_public(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
+    if isinstance(address, ipaddress.IPv6Address):
         # These lead to the IPv4 address that they hold.
         if inner := address.ipv4_mapped or address.sixtofour:
             return is_public(inner)
         if address in _NAT64:
-            return is_public(IPv4Address(address.packed[-4:]))
+            return is_public(ipaddress.IPv4Address(address.packed[-4:]))
         if address not in _UNICAST_V6:
             return False
     return address.is_global and not address.is_multicast and not any(address in network for network in _RESERVED)

@@ -7,7 +7,6 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import anyio
-from anyio import to_thread
 from msgspec import Struct
 
 from hermesd import __version__
@@ -33,7 +32,7 @@ class Response(Struct, frozen=True):
 
 async def get_page(url: Url, config: WebConfig) -> Response:
     """Fetches an address that the model or a page chose. It connects to the very address that was checked."""
-    tls = await to_thread.run_sync(tls_context)
+    tls = await anyio.to_thread.run_sync(tls_context)
     headers = {"Host": url.authority, "Accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"}
     with _limited(url.authority, config.timeout_s):
         addresses = (await resolve(url, config.allow_private))[:_MAX_ADDRESSES]
@@ -43,7 +42,7 @@ async def get_page(url: Url, config: WebConfig) -> Response:
 
 async def get_service(url: str, name: str, headers: Mapping[str, str], config: WebConfig) -> Response:
     """Fetches an address from the user's own config, which may well be private."""
-    tls = await to_thread.run_sync(tls_context)
+    tls = await anyio.to_thread.run_sync(tls_context)
     with _limited(name, config.timeout_s):
         return await _get([url], headers, tls)
 
