@@ -1,11 +1,20 @@
-"""Finds the state directory, and reads its config.toml however an editor has saved it."""
+"""Finds the state directory and the files that ship with hermesd, and reads config.toml."""
 
 import json
 from pathlib import Path
+from typing import Literal
 
 from hermesd.core.config import Config, parse_config
 from hermesd.core.errors import InvalidInput
 from hermesd.relay.places import state_directory
+
+
+def bundled(name: Literal["skills", "neovim", "zed"]) -> Path:
+    """Returns a folder that ships with hermesd. It is inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    if (package / "bundled").is_dir():
+        return package / "bundled" / name
+    return package.parent / (name if name == "skills" else f"editors/{name}")
 
 
 def home() -> Path:

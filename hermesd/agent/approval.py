@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallEnded, CallView
 from hermesd.core.errors import HermesError, Rejected
-from hermesd.core.events import CallAllowed, CallStarted
-from hermesd.core.frontend import Option, Permission, Reply
+from hermesd.core.frontend import CallAllowed, CallStarted, Option, Permission, Reply
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import fenced, one_line
 from hermesd.policy import gate

@@ -104,10 +104,8 @@ class Auxiliary(Struct, frozen=True):
             raise
         except HermesError as error:
             name, text = unseen, "[An image that no available model can see.]"
-            advice = "Set model.auxiliary in config.toml to a model that can see."
-            await self.commit(
-                log.Noticed(f"The model cannot see images, and none described this one. {error} {advice}")
-            )
+            why = f"The model cannot see images, and none described this one. {error}"
+            await self.commit(log.Noticed(f"{why} Set model.auxiliary in config.toml to a model that can see."))
         await self.commit(log.Described(name, text))
         return text
 

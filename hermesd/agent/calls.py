@@ -16,7 +16,7 @@ from hermesd.agent.tool import Call, Outcome, Tool
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallEnded, CallView, ToolCall
 from hermesd.core.errors import HermesError, NotFound, Rejected, StorageError
-from hermesd.core.events import CallStarted
+from hermesd.core.frontend import CallStarted
 from hermesd.core.text import clip, one_line, scrub
 from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs, touches_secret
 from hermesd.workspace.matching import Mismatch

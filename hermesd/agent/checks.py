@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 
 from hermesd.agent.approval import ask_lasting
@@ -54,9 +53,8 @@ async def _reports(
     async def ask(spec: detection.ServerSpec, root: Path) -> None:
         proposed = groups[spec, root]
         unsaved, wait_s = await unsaved_beside(turn, proposed), max(spec.wait_s, least_wait_s)
-        for path, report in (
-            await turn.session.services.languages.check(spec, root, turn.env, proposed, unsaved, wait_s)
-        ).items():
+        found = await turn.session.services.languages.check(spec, root, turn.env, proposed, unsaved, wait_s)
+        for path, report in found.items():
             reports[path].append(report)
 
     if groups:
@@ -66,7 +64,9 @@ async def _reports(
     for path, (old, new) in texts.items():
         # A server knows the project's version of the language, so its word stands alone.
         if syntax.can_check(path) and all(report.unknown for report in reports[path]):
-            reports[path].append(await to_thread.run_sync(syntax.check, path, old, new, not leads_to_secret(path)))
+            reports[path].append(
+                await anyio.to_thread.run_sync(syntax.check, path, old, new, not leads_to_secret(path))
+            )
     return reports
 
 
@@ -108,11 +108,11 @@ async def servers_for(turn: Turn, path: Path) -> list[detection.ServerSpec]:
     if not (configured or detection.is_known(path)) or turn.territory.protection(path):
         return []
     allowed, root = [], turn.territory.root_of(path)
-    for spec in await to_thread.run_sync(detection.servers_for, path, root, configured, turn.env):
+    for spec in await anyio.to_thread.run_sync(detection.servers_for, path, root, configured, turn.env):
         if spec.detected:
             allowed += [spec] * await _allows_server(turn, spec, "It may run this project's code.")
             continue
-        ways = await to_thread.run_sync(launching.ways, launching.Start(spec.command, turn.env), root, root, {})
+        ways = await anyio.to_thread.run_sync(launching.ways, launching.Start(spec.command, turn.env), root, root, {})
         if ways.loads and await _allows_server(turn, spec, f"It would run code of this project's: {ways.loads}"):
             allowed.append(spec)
         elif ways.apart:

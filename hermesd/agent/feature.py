@@ -12,8 +12,7 @@ from hermesd.agent.tool import Call, Listing, Outcome, Tool
 from hermesd.agent.turn import Turn
 from hermesd.core.config import Config, McpServerConfig
 from hermesd.core.entries import Began, Compacted, Part, Spec
-from hermesd.core.events import StopReason
-from hermesd.core.frontend import Frontend, Peer
+from hermesd.core.frontend import Frontend, Peer, StopReason
 from hermesd.core.tasks import Tasks
 from hermesd.workspace.proposal import Proposal
 

@@ -8,7 +8,7 @@ from hermesd.agent import installed, system_prompt, turn_start
 from hermesd.agent.calls import Step, only_reads, run_calls
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import Answered, Noted, Part, Spent
-from hermesd.core.events import StopReason
+from hermesd.core.frontend import StopReason
 from hermesd.policy.gate import Edits, Reads, Runs
 
 MAX_STEPS = 90
@@ -107,6 +107,5 @@ async def _is_over_budget(turn: Turn) -> bool:
 
 def _touched(steps: list[Step]) -> Iterator[Path]:
     for effect in (step.call.effect for step in steps):
-        yield from (
-            effect.paths if isinstance(effect, Reads | Edits) else [effect.cwd] if isinstance(effect, Runs) else ()
-        )
+        if isinstance(effect, Reads | Edits | Runs):
+            yield from [effect.cwd] if isinstance(effect, Runs) else effect.paths

@@ -16,7 +16,7 @@ from hermesd.agent.turn import Turn
 from hermesd.core.config import Traits
 from hermesd.core.entries import Compacted, Message, ToolCall
 from hermesd.core.errors import HermesError, StorageError
-from hermesd.core.events import TextStreamed, UsageChanged
+from hermesd.core.frontend import TextStreamed, UsageChanged
 from hermesd.core.text import scrub
 from hermesd.providers.catalog import ASSUMED_WINDOW
 from hermesd.providers.exchange import Completion, ProviderError, Request

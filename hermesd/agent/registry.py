@@ -15,17 +15,9 @@ from hermesd.providers.exchange import ToolSpec
 
 # Validation reports these when they matter, and every request would pay for them.
 _UNSAID = ("title", "default", "minimum", "maximum", "exclusiveMinimum", "minLength", "maxLength", "maxItems")
-
-
-_TOOL_CALL = ToolSpec(
-    "tool_call",
-    "Run a tool that tool_search found.",
-    {
-        "type": "object",
-        "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
-        "required": ["name", "arguments"],
-    },
-)
+_NAME_AND_ARGUMENTS = {"name": {"type": "string"}, "arguments": {"type": "object"}}
+_TOOL_CALL_PARAMETERS = {"type": "object", "properties": _NAME_AND_ARGUMENTS, "required": list(_NAME_AND_ARGUMENTS)}
+_TOOL_CALL = ToolSpec("tool_call", "Run a tool that tool_search found.", _TOOL_CALL_PARAMETERS)
 _TOOL_CALL_SCHEMA: Json = {"properties": {"name": {}, "arguments": {}}}
 
 

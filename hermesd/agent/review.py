@@ -12,9 +12,9 @@ from hermesd.agent.tool import Call, Outcome, shown
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError
-from hermesd.core.events import CallAllowed
 from hermesd.core.extensions import Hunk
-from hermesd.core.frontend import Option, Permission
+from hermesd.core.frontend import CallAllowed, Option, Permission
+from hermesd.core.tasks import offload
 from hermesd.core.text import clip, count, fenced, one_line
 from hermesd.policy.gate import Edits, Verdict
 from hermesd.policy.paths import leads_to_secret
@@ -22,7 +22,6 @@ from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.landing import Landed
 from hermesd.workspace.lines import split
 from hermesd.workspace.matching import Mismatch
-from hermesd.workspace.offload import offload
 from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs, shown_diffs
 
 _BY_HUNK = Option("review-hunks", "Review hunk by hunk", "allow_once")

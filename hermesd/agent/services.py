@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from hermesd.core.config import Config
 from hermesd.core.entries import Entry
 from hermesd.core.tasks import Tasks
-from hermesd.knowledge.library import Library
+from hermesd.knowledge.recall import Library
 from hermesd.languages.pool import Pool
 from hermesd.providers.router import Router
 from hermesd.store.database import Database, Statement

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from anyio import to_thread
 from msgspec import structs
 
 from hermesd.agent.history import History
@@ -16,8 +15,7 @@ from hermesd.agent.subscribers import Subscribers
 from hermesd.core.config import EFFORTS, MODES, Config, Effort, Mode
 from hermesd.core.entries import Configured, Entry, Part
 from hermesd.core.errors import InvalidInput, NoModel, NotFound
-from hermesd.core.events import StopReason, TitleChanged
-from hermesd.core.frontend import Frontend, Peer
+from hermesd.core.frontend import Frontend, Peer, StopReason, TitleChanged
 from hermesd.core.tasks import Task, Tasks
 from hermesd.environments.jobs import Jobs
 from hermesd.providers.targets import Models, resolve_models, target_named
@@ -136,25 +134,24 @@ class Session:
         """The models that this connection's keys can reach. Raises NoModel."""
         if self._models is None or self._models[0] is not peer:
             try:
-                self._models = peer, await to_thread.run_sync(self._find_models, peer)
-            except NoModel:
-                self.config = await to_thread.run_sync(load_config, self.services.home)  # Setup may have run since.
-                self._models = peer, await to_thread.run_sync(self._find_models, peer)
+                self._models = peer, await anyio.to_thread.run_sync(self._find_models, peer)
+            except NoModel:  # Setup may have run since the config was read.
+                self.config = await anyio.to_thread.run_sync(load_config, self.services.home)
+                self._models = peer, await anyio.to_thread.run_sync(self._find_models, peer)
         return self._models[1]
 
     async def configure(self, peer: Peer, setting: str, value: str) -> None:
         if setting == "model":
-            self.config = await to_thread.run_sync(load_config, self.services.home)
-            await to_thread.run_sync(target_named, value, self.config, peer.env, self.services.home)
+            self.config = await anyio.to_thread.run_sync(load_config, self.services.home)
+            await anyio.to_thread.run_sync(target_named, value, self.config, peer.env, self.services.home)
             entry = Configured(model=value)
         elif setting == "mode" and value in MODES:
             entry = Configured(mode=value)
         elif setting == "effort" and value in EFFORTS:
             entry = Configured(effort=value)
         elif setting in ("mode", "effort"):
-            raise InvalidInput(
-                f"There is no {setting} {value!r}. Choose from: {', '.join(MODES if setting == 'mode' else EFFORTS)}."
-            )
+            choices = ", ".join(MODES if setting == "mode" else EFFORTS)
+            raise InvalidInput(f"There is no {setting} {value!r}. Choose from: {choices}.")
         else:
             raise InvalidInput(f"There is no setting {setting!r}. The settings are mode, model and effort.")
         await self.commit(entry)

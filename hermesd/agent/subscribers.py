@@ -6,8 +6,18 @@ from collections.abc import Iterator
 
 from hermesd.core.entries import Answered, CallEnded
 from hermesd.core.errors import Disconnected
-from hermesd.core.events import CallAllowed, CallStarted, Event, OutputStreamed, TextStreamed, UsageChanged
-from hermesd.core.frontend import Frontend, Permission, Question, Reply
+from hermesd.core.frontend import (
+    CallAllowed,
+    CallStarted,
+    Event,
+    Frontend,
+    OutputStreamed,
+    Permission,
+    Question,
+    Reply,
+    TextStreamed,
+    UsageChanged,
+)
 from hermesd.core.tasks import Task, Tasks
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,7 @@ from hermesd.agent.session import Session
 from hermesd.core.config import Mode
 from hermesd.core.entries import Decided, Edited, Entry, Noticed
 from hermesd.core.errors import NotFound
-from hermesd.core.events import Event
-from hermesd.core.frontend import Frontend, Permission, Question, Reply
+from hermesd.core.frontend import Event, Frontend, Permission, Question, Reply
 from hermesd.core.text import clip
 from hermesd.knowledge.authoring import Author
 from hermesd.policy.paths import Territory, leads_to_secret

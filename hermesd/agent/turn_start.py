@@ -66,12 +66,8 @@ async def _with_attachments(turn: Turn, parts: Sequence[Part]) -> Prompted:
     filled: list[Part] = []
     seen: dict[str, str] = {}
     for part in parts:
-        if (
-            isinstance(part, Resource)
-            and "#" not in part.uri
-            and (path := path_of(part.uri))
-            and not turn.territory.protection(path)
-        ):
+        path = path_of(part.uri) if isinstance(part, Resource) and "#" not in part.uri else None
+        if isinstance(part, Resource) and path and not turn.territory.protection(path):
             with contextlib.suppress(HermesError):
                 view = await turn.files.open(path)
                 if view.content and (text := view.content.text) is not None:

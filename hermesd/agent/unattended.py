@@ -11,8 +11,7 @@ import sys
 from anyio import to_thread
 
 from hermesd.core.errors import Disconnected
-from hermesd.core.events import Event
-from hermesd.core.frontend import Peer, Permission, Question, Reply
+from hermesd.core.frontend import Event, Peer, Permission, Question, Reply
 
 logger = logging.getLogger(__name__)
 

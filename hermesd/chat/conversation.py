@@ -18,7 +18,7 @@ from hermesd.client.session_options import ModelSetup, SessionOptions
 from hermesd.core.config import MODES
 from hermesd.core.entries import Prompted
 from hermesd.core.errors import HermesError
-from hermesd.core.events import StopReason, TurnChanged
+from hermesd.core.frontend import StopReason, TurnChanged
 from hermesd.core.text import count, one_line
 
 OWN_COMMANDS = {

@@ -7,8 +7,8 @@ from hermesd.chat.text import short_path
 from hermesd.client.dialogs import Dialog, PermissionDialog, left_to_show, plain_lines
 from hermesd.client.events import CallChanged, ClientEvent
 from hermesd.core.entries import CallView, Diff, Location, Noticed, Planned, Prompted, Resource, Text
-from hermesd.core.events import TextStreamed
 from hermesd.core.extensions import Hunk
+from hermesd.core.frontend import TextStreamed
 from hermesd.core.text import count
 
 _OUTPUT_LINES = 8

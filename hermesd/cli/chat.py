@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import click
 
@@ -9,7 +10,7 @@ from hermesd import __version__
 from hermesd.cli.options import session_options, set_up_model
 from hermesd.cli.output import say
 from hermesd.client.session_options import SessionOptions
-from hermesd.settings import home
+from hermesd.relay.places import state_directory
 
 
 @click.command()
@@ -26,11 +27,12 @@ def chat(options: SessionOptions, theme: str | None) -> None:
     from hermesd.chat.themes import load_theme
     from hermesd.chat.transcript import Transcript
 
-    renderer = Renderer(load_theme(home(), theme or os.environ.get("HERMESD_THEME") or "default"))
+    home = Path(state_directory())
+    renderer = Renderer(load_theme(home, theme or os.environ.get("HERMESD_THEME") or "default"))
     transcript = Transcript(renderer)
     transcript.note(f"hermesd {__version__} in {os.getcwd()}. /help lists commands and keys.")
     conversation = Conversation(transcript, options, set_up_model)
-    ChatScreen(conversation, renderer, home()).run()
+    ChatScreen(conversation, renderer, home).run()
     if conversation.used:
         lead = "The turn goes on without you. To follow or cancel it" if conversation.busy else "To continue"
         say(f"\n{lead}: hermesd chat --session {conversation.client.session_id}", dim=True)

@@ -11,9 +11,9 @@ import click
 
 from hermesd.cli import jsonc
 from hermesd.cli.output import say
-from hermesd.core.bundled import bundled
 from hermesd.core.errors import HermesError
 from hermesd.relay.places import state_directory
+from hermesd.settings import bundled
 from hermesd.workspace import disk
 
 # Each command, with the name of its folder of settings.

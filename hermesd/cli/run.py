@@ -22,8 +22,7 @@ from hermesd.client.events import Asked, CallChanged, ClientEvent
 from hermesd.client.session_options import SessionOptions
 from hermesd.core.entries import Diff, Noticed
 from hermesd.core.errors import HermesError, NoModel
-from hermesd.core.events import TextStreamed
-from hermesd.core.frontend import Reply
+from hermesd.core.frontend import Reply, TextStreamed
 from hermesd.core.pause import PAUSE_S
 
 EXIT_ERROR, EXIT_REFUSED, EXIT_LIMIT, EXIT_NO_MODEL, EXIT_CANCELLED = 1, 3, 4, 5, 130

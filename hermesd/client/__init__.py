@@ -13,8 +13,7 @@ from hermesd import __version__
 from hermesd.client.connection import Connection, Pending, T
 from hermesd.client.events import Asked, ClientEvent, event_of
 from hermesd.core.errors import InvalidInput, NotFound
-from hermesd.core.events import StopReason, UsageChanged
-from hermesd.core.frontend import Question, Reply
+from hermesd.core.frontend import Question, Reply, StopReason, UsageChanged
 from hermesd.core.text import Json
 
 _CAPABILITIES: Json = {"session": {"notices": {}}, "elicitation": {"form": {}}, "_meta": {"hermesd": {}}}

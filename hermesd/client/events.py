@@ -5,9 +5,8 @@ from typing import Literal
 from msgspec import Struct, convert
 
 from hermesd.core.entries import CallView, Diff, Image, Location, Noticed, Part, Planned, Prompted, Resource, Text, Todo
-from hermesd.core.events import TextStreamed, TurnChanged
 from hermesd.core.extensions import Hunk
-from hermesd.core.frontend import Option, Permission, Question
+from hermesd.core.frontend import Option, Permission, Question, TextStreamed, TurnChanged
 from hermesd.core.text import Json
 
 

@@ -1,4 +1,7 @@
-"""What a session needs from whoever is attached to it, whatever the protocol."""
+"""What passes between a session and whoever is attached to it, whatever the protocol.
+
+Frontends are told of every committed entry, and of the passing events here, which are never stored.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,9 +9,51 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from hermesd.core.entries import CallView, Diff
-from hermesd.core.events import Event
+from hermesd.core.entries import CallView, Diff, Entry
 from hermesd.core.extensions import Hunk
+
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+
+
+class TextStreamed(Struct, frozen=True):
+    text: str
+    thought: bool = False
+
+
+class CallStarted(Struct, frozen=True):
+    call_id: str
+    view: CallView
+
+
+class CallAllowed(Struct, frozen=True):
+    call_id: str
+
+
+class OutputStreamed(Struct, frozen=True):
+    call_id: str
+    text: str
+
+
+class TitleChanged(Struct, frozen=True):
+    title: str
+
+
+class UsageChanged(Struct, frozen=True):
+    used_tokens: int
+    window_tokens: int
+    cost_usd: float | None
+
+
+class TurnChanged(Struct, frozen=True):
+    running: bool
+
+
+class CommandsChanged(Struct, frozen=True):
+    pass
+
+
+CallEvent = CallStarted | CallAllowed | OutputStreamed
+Event = Entry | TextStreamed | CallEvent | TitleChanged | UsageChanged | TurnChanged | CommandsChanged
 
 
 class Option(Struct, frozen=True):

@@ -6,8 +6,8 @@ The daemon cancels in one way only: through anyio's cancel scopes. No task is ev
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Generator
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 import anyio
 
@@ -16,6 +16,9 @@ from hermesd.core.errors import HermesError
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_Arguments = TypeVarTuple("_Arguments")
+
+_INLINE_BYTES = 100_000  # A hop to a thread costs more than a small file's whole edit.
 
 
 class Task(Generic[T]):
@@ -97,3 +100,8 @@ class Tasks:
         for task in self._running:
             task.cancel()
         await self.wait()
+
+
+async def offload(size_bytes: int, work: Callable[[*_Arguments], T], *arguments: *_Arguments) -> T:
+    """Computes inline for a small text, and in a thread for a large one. Never use it for a write."""
+    return work(*arguments) if size_bytes <= _INLINE_BYTES else await anyio.to_thread.run_sync(work, *arguments)

@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from hermesd.core.bundled import bundled
 from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.suspicion import suspicion, unhidden
 from hermesd.core.text import one_line
 from hermesd.knowledge import front_matter, places
+from hermesd.settings import bundled
 from hermesd.workspace import git
 from hermesd.workspace.content import read_content
 

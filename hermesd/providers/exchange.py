@@ -10,7 +10,7 @@ import msgspec
 from hermesd.core.config import Effort
 from hermesd.core.entries import Answered, CallEnded, Image, Message, Part, Prompted, Resource, Text, ToolCall
 from hermesd.core.errors import HermesError
-from hermesd.core.events import TextStreamed
+from hermesd.core.frontend import TextStreamed
 from hermesd.core.pieces import LongString
 from hermesd.core.text import Json, parse_json, scrub
 from hermesd.providers.targets import Target

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, ToolCall
-from hermesd.core.events import TextStreamed
+from hermesd.core.frontend import TextStreamed
 from hermesd.core.text import parse_json, scrub
 from hermesd.providers import chat, messages, responses, text_calls
 from hermesd.providers.adaptations import Adaptations, traits_shown

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from hermesd.core.config import ToolFormat
 from hermesd.core.entries import ToolCall
-from hermesd.core.events import TextStreamed
+from hermesd.core.frontend import TextStreamed
 from hermesd.core.text import scrub
 from hermesd.providers import text_calls
 from hermesd.providers.exchange import Emit, ToolSpec

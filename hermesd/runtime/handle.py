@@ -11,8 +11,7 @@ from hermesd.agent.session import DELETED
 from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Answered, Configured, Entry, Part, Planned
 from hermesd.core.errors import NotFound
-from hermesd.core.events import Event, StopReason, TextStreamed, TitleChanged, TurnChanged
-from hermesd.core.frontend import Frontend, Peer
+from hermesd.core.frontend import Event, Frontend, Peer, StopReason, TextStreamed, TitleChanged, TurnChanged
 from hermesd.languages.problems import Problem
 from hermesd.runtime import commands, messages
 from hermesd.runtime.live_sessions import LiveSessions

@@ -17,8 +17,7 @@ from hermesd.agent.context import UNKNOWN_OUTCOME
 from hermesd.agent.session import DELETED
 from hermesd.core.entries import CallEnded, CallView, Noted, Noticed, Part, Spec, ToolCall
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.core.events import StopReason
-from hermesd.core.frontend import Frontend, Peer
+from hermesd.core.frontend import Frontend, Peer, StopReason
 from hermesd.core.tasks import Tasks
 from hermesd.core.text import one_line
 from hermesd.runtime import assembly, messages

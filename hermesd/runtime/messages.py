@@ -11,8 +11,7 @@ from hermesd.agent import Session, Turn, installed, loop
 from hermesd.agent.session import DELETED
 from hermesd.core.entries import Commanded, Noticed, Part, Prompted, Text
 from hermesd.core.errors import HermesError, InvalidInput, NotFound, StorageError, TurnFailed
-from hermesd.core.events import StopReason, TurnChanged
-from hermesd.core.frontend import Frontend
+from hermesd.core.frontend import Frontend, StopReason, TurnChanged
 from hermesd.runtime import commands
 
 logger = logging.getLogger(__name__)

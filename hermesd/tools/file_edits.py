@@ -1,6 +1,8 @@
 """write_file and patch. Both only build a proposal."""
 
+import contextlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,15 +12,16 @@ from msgspec import Meta, structs
 from hermesd.agent import Call, Tool, Turn, resolve, shown
 from hermesd.core.entries import CallView, Location
 from hermesd.core.errors import HermesError, InvalidInput
+from hermesd.core.tasks import offload
 from hermesd.core.text import clip, fenced, listed
 from hermesd.policy.gate import Edits, Effect
-from hermesd.tools.guarded_edits import edited, written
 from hermesd.tools.read_file import missing
 from hermesd.workspace import diffing, guards, matching, notebooks, patch_format
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.files import View
 from hermesd.workspace.lines import to_lf
-from hermesd.workspace.offload import offload
+from hermesd.workspace.matching import Mismatch
+from hermesd.workspace.notebooks import Notebook
 from hermesd.workspace.proposal import Change, Proposal
 
 
@@ -214,3 +217,37 @@ def text_of(content: Content, path: Path) -> str:
 def _view(verb: str, cwd: Path, paths: list[Path]) -> CallView:
     names = listed((shown(cwd, path) for path in paths), 3)
     return CallView(f"{verb} {names}", "edit", tuple(Location(str(path)) for path in paths))
+
+
+def edited(path: Path, old: str, edit: Callable[[str], str]) -> tuple[str, list[str]]:
+    """Returns the text after an edit, and remarks for the model. The edit may quote a notebook's cells or its JSON."""
+    if not (notebook := Notebook.of(path, old)):
+        return _as_text(path, old, edit(old), whole=False)
+    with contextlib.suppress(Mismatch):  # An output often repeats a line of its cell.
+        return _as_cells(notebook, edit(notebook.as_text(outputs=False)), whole=False)
+    try:
+        return _as_cells(notebook, edit(notebook.as_text()), whole=False)
+    except Mismatch:
+        with contextlib.suppress(Mismatch):
+            return _as_text(path, old, edit(old), whole=False)
+        raise
+
+
+def written(path: Path, old: str, new: str) -> tuple[str, list[str]]:
+    """Does the same for a text that replaces all of a file."""
+    if not (notebooks.is_notebook(path) and notebooks.is_cells(new)):
+        return _as_text(path, old, new, whole=True)
+    return _as_cells(Notebook.of(path, old) or Notebook.empty(), new.rstrip().removesuffix(notebooks.GUIDE), whole=True)
+
+
+def _as_cells(notebook: Notebook, cells: str, *, whole: bool) -> tuple[str, list[str]]:
+    new = notebook.with_cells(cells)
+    return new, guards.check(notebook.as_text(outputs=False), Notebook(new).as_text(outputs=False), whole=whole)
+
+
+def _as_text(path: Path, old: str, new: str, *, whole: bool) -> tuple[str, list[str]]:
+    # A notebook that is broken already, as by a merge conflict, can be mended a step at a time.
+    was_sound = notebooks.is_notebook(path) and not (old.strip() and notebooks.fault(old))
+    if was_sound and (old or new) and (fault := notebooks.fault(new)):
+        raise HermesError(f"That would not be a valid notebook ({fault}), so nothing was written. {notebooks.GUIDE}")
+    return new, guards.check(old, new, whole=whole)

@@ -13,13 +13,13 @@ from msgspec import Meta
 from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
 from hermesd.core.entries import CallView, Image, Location
 from hermesd.core.errors import HermesError
+from hermesd.core.tasks import offload
 from hermesd.core.text import scrub
 from hermesd.policy.gate import Effect, Reads
 from hermesd.workspace.files import View
 from hermesd.workspace.guards import CUT_LINE, UNSAVED
 from hermesd.workspace.lines import split, to_lf
 from hermesd.workspace.notebooks import GUIDE, Notebook
-from hermesd.workspace.offload import offload
 
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
 _MAX_LINE_CHARS = 2000

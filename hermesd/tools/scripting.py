@@ -20,9 +20,8 @@ from hermesd.environments.process import Process
 from hermesd.policy.danger import danger_in_python
 from hermesd.policy.gate import Acts, Effect
 from hermesd.relay.framing import Lines
-from hermesd.tools.changes import Changes
 from hermesd.tools.read_file import ReadFile
-from hermesd.tools.running import MAX_TIMEOUT_S, environment_of, follow, open_environment, report, state_of
+from hermesd.tools.running import MAX_TIMEOUT_S, Changes, environment_of, follow, open_environment, report, state_of
 from hermesd.workspace.lines import split
 
 MAX_CALLS = 200

@@ -18,8 +18,7 @@ from hermesd.core.text import count, one_line
 from hermesd.environments import ripgrep
 from hermesd.policy.gate import Effect, Reads
 from hermesd.tools.read_file import missing
-from hermesd.tools.search_scope import Omissions, files_under
-from hermesd.tools.search_texts import Texts
+from hermesd.tools.search_scope import Omissions, Texts, files_under
 from hermesd.workspace import path_names
 
 _TIMEOUT_S = 30
@@ -49,9 +48,8 @@ class SearchFiles(Tool, frozen=True):
 
     def view(self, cwd: Path) -> CallView:
         where = "" if self.path in (".", "") else f" in {shown(cwd, resolve(cwd, self.path))}"
-        return CallView(
-            f"{'Find' if self.target == 'files' else 'Search for'} {one_line(self.pattern, 80)}{where}", "search"
-        )
+        verb = "Find" if self.target == "files" else "Search for"
+        return CallView(f"{verb} {one_line(self.pattern, 80)}{where}", "search")
 
     async def effect(self, turn: Turn) -> Effect:
         return Reads((self._root(turn.cwd),))

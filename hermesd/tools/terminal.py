@@ -9,7 +9,7 @@ from msgspec import Meta, structs
 from hermesd.agent import Call, Outcome, Tool, Turn, resolve, shown
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.core.text import one_line
+from hermesd.core.text import listed, one_line
 from hermesd.environments.environment import Environment
 from hermesd.environments.jobs import MAX_RUNNING
 from hermesd.environments.process import Process
@@ -19,16 +19,7 @@ from hermesd.policy.danger import danger
 from hermesd.policy.discarding import Repository
 from hermesd.policy.gate import Acts, Effect, Reads, Runs
 from hermesd.policy.shell import MAX_COMMAND_BYTES, Redirect
-from hermesd.tools.changes import Changes
-from hermesd.tools.running import (
-    MAX_TIMEOUT_S,
-    environment_of,
-    follow,
-    keep_leftovers,
-    open_environment,
-    report,
-    state_of,
-)
+from hermesd.tools import running
 
 _START_WAIT_S = 0.3
 
@@ -52,7 +43,7 @@ class Terminal(Tool, frozen=True):
         return CallView(one_line(self.command, 200), "execute", command=self.command)
 
     async def effect(self, turn: Turn) -> Effect:
-        cwd, environment = resolve(turn.cwd, self.workdir or "."), environment_of(turn)
+        cwd, environment = resolve(turn.cwd, self.workdir or "."), running.environment_of(turn)
         analysis = await anyio.to_thread.run_sync(analyse, self.command, cwd, turn.territory, turn.env)
         return Runs(self.command, cwd, analysis, environment.sandboxed, environment.place)
 
@@ -62,31 +53,31 @@ class Terminal(Tool, frozen=True):
         cwd, writes = call.effect.cwd, not call.effect.analysis.read_only
         if not cwd.is_dir():
             raise HermesError(f"{cwd} is not a directory, so the command did not run.")
-        environment = await open_environment(turn)
+        environment = await running.open_environment(turn)
         environment.check_folder(cwd)
         writing = await anyio.to_thread.run_sync(_writing_parts, self.command) if writes else ""
-        changes = Changes(turn, environment, cwd, self.command, writing)
+        changes = running.Changes(turn, environment, cwd, self.command, writing)
         if self.background:
             outcome = await self._in_background(call, environment, call.effect)
             if writes:
                 await changes.note_unwatched()
             return outcome
         process = await changes.start(lambda: self._start(call, environment), watched=writes)
-        timeout_s, state = min(self.timeout, MAX_TIMEOUT_S), "Ended, since the user cancelled."
+        timeout_s, state = min(self.timeout, running.MAX_TIMEOUT_S), "Ended, since the user cancelled."
         try:
-            if await follow(call, process, timeout_s):
-                state = state_of(process)
+            if await running.follow(call, process, timeout_s):
+                state = running.state_of(process)
             else:
                 state = f"Timed out after {timeout_s:g} s, and was ended. Give it a longer timeout, or use background."
         finally:
             with anyio.CancelScope(shield=True):
                 exit_code, job = process.exit_code, None
                 if process.exited:
-                    job, remark = await keep_leftovers(turn, process)
+                    job, remark = await running.keep_leftovers(turn, process)
                     state += remark
                 else:
                     await process.kill()
-                outcome = await report(call, process, state, environment)
+                outcome = await running.report(call, process, state, environment)
                 notes = _guard_note(call.effect) + await _unsaved_note(turn)
                 outcome = _finished(outcome, notes, state, job, exit_code, ok=exit_code == 0)
                 call.interrupted = outcome = await changes.added_to(outcome)
@@ -106,8 +97,8 @@ class Terminal(Tool, frozen=True):
         process = await self._start(call, environment)
         started = f"Started in the background, with session_id {(job := jobs.add(process))}."
         call.interrupted = Outcome(f"[{started}]")
-        await follow(call, process, _START_WAIT_S)
-        outcome = await report(call, process, state := f"{started} {state_of(process)}", environment)
+        await running.follow(call, process, _START_WAIT_S)
+        outcome = await running.report(call, process, state := f"{started} {running.state_of(process)}", environment)
         code = process.exit_code
         return _finished(outcome, _guard_note(effect), state, job, code, ok=not process.exited or code == 0)
 
@@ -154,14 +145,14 @@ class ProcessTool(Tool, frozen=True):
             case "log":
                 process.delivered = 0
             case "wait":
-                await follow(call, process, min(self.timeout, MAX_TIMEOUT_S))
+                await running.follow(call, process, min(self.timeout, running.MAX_TIMEOUT_S))
             case "kill" if process.alive:
                 await process.kill()
-                return await report(call, process, "Ended.")
+                return await running.report(call, process, "Ended.")
             case "write":
                 await process.write(self.data)
                 await process.wait(_START_WAIT_S)
-        return await report(call, process, _state(process))
+        return await running.report(call, process, _state(process))
 
 
 def _writing_parts(command: str) -> str:
@@ -185,9 +176,8 @@ def _finished(reported: Outcome, notes: str, state: str, job: str | None, code: 
 def _guard_note(effect: Runs) -> str:
     names, settings, note = effect.analysis.left_out, effect.analysis.switched_off, ""
     if names:
-        listed = ", ".join(names[:20]) + (f" and {len(names) - 20} more" if names[20:] else "")
         how = "To see one, name it, which asks the user except in auto mode."
-        note += f"\n[Skipped, since they may hold secrets: {listed}. {how}]"
+        note += f"\n[Skipped, since they may hold secrets: {listed(names, 20)}. {how}]"
     if settings:
         note += f"\n[Git ran without these programs of the repository's, so it may differ: {', '.join(settings)}]"
     return note
@@ -199,7 +189,8 @@ async def _unsaved_note(turn: Turn) -> str:
 
 
 def _state(process: Process) -> str:
-    return state_of(process) + (" What it left behind is still running." if process.exited and process.alive else "")
+    left = " What it left behind is still running." if process.exited and process.alive else ""
+    return running.state_of(process) + left
 
 
 def _check_size(text: str, what: str) -> None:

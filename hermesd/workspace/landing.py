@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from hermesd.core.entries import Edited, Entry, FileEdit, Folder, NodeEdit, Noted, Noticed
 from hermesd.core.errors import EditorStalled, HermesError
+from hermesd.core.tasks import offload
 from hermesd.core.text import clip, fenced
 from hermesd.store import edits
 from hermesd.store.database import Database, Statement
@@ -20,7 +21,6 @@ from hermesd.workspace.content import Content, data_of, size_of
 from hermesd.workspace.files import Files, View, open_on_disk
 from hermesd.workspace.lines import to_lf
 from hermesd.workspace.matching import Mismatch
-from hermesd.workspace.offload import offload
 from hermesd.workspace.proposal import Change, Proposal, describe_change, holds, rebase
 from hermesd.workspace.snapshots import Difference
 

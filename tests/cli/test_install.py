@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hermesd import __version__
 from hermesd.cli import jsonc
-from hermesd.core.bundled import bundled
+from hermesd.settings import bundled
 from tests.support.installation import Installation
 
 

@@ -12,8 +12,8 @@ from hermesd.client import Client
 from hermesd.client.connection import DaemonStopped
 from hermesd.client.events import Asked, CallChanged
 from hermesd.core.errors import InvalidInput, NotFound
-from hermesd.core.events import TextStreamed
 from hermesd.core.frontend import Reply as Answer
+from hermesd.core.frontend import TextStreamed
 from tests.cli.test_run import LINES, TWO_HUNKS
 from tests.support.editor import WAIT_S
 from tests.support.model import Reply, call

@@ -5,8 +5,8 @@ import skills_ref
 import yaml
 
 from hermesd.chat.conversation import OWN_COMMANDS
-from hermesd.core.bundled import bundled
 from hermesd.core.suspicion import suspicion
+from hermesd.settings import bundled
 from tests.support.installed import COMMANDS
 
 FOLDERS = sorted(bundled("skills").iterdir())

@@ -22,8 +22,7 @@ from hermesd.core.entries import Part
 from hermesd.core.errors import HermesError
 from hermesd.core.text import Json, one_line
 from hermesd.features.mcp import content, elicitation, sampling
-from hermesd.features.mcp.callers import Caller, Callers
-from hermesd.features.mcp.offers import Forgotten, Lost, Offers, RemotePrompt, RemoteTool
+from hermesd.features.mcp.offers import Caller, Callers, Forgotten, Lost, Offers, RemotePrompt, RemoteTool
 from hermesd.features.mcp.transports import Child, Http
 from hermesd.mcp import oauth
 from hermesd.mcp.definitions import Failure, Launch

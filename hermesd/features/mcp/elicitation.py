@@ -11,7 +11,7 @@ from hermesd.core.errors import HermesError
 from hermesd.core.frontend import Question
 from hermesd.core.suspicion import unhidden
 from hermesd.core.text import Json, clip, one_line
-from hermesd.features.mcp.callers import Caller
+from hermesd.features.mcp.offers import Caller
 
 _MAX_FIELDS = 30
 _TRIES = 3

@@ -9,7 +9,7 @@ from msgspec import Struct
 from hermesd.agent import Turn
 from hermesd.core.entries import CallEnded, CallView, Part
 from hermesd.core.errors import HermesError, InvalidInput
-from hermesd.core.events import CallAllowed, CallStarted
+from hermesd.core.frontend import CallAllowed, CallStarted
 from hermesd.features.mcp.offers import RemotePrompt
 from hermesd.features.mcp.server import Server
 

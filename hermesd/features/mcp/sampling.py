@@ -10,8 +10,8 @@ from hermesd.agent import Turn
 from hermesd.core.config import Traits
 from hermesd.core.entries import Answered, Image, Message, Prompted, Spent, Text
 from hermesd.core.errors import HermesError, StorageError
-from hermesd.features.mcp.callers import Caller, Callers
 from hermesd.features.mcp.content import part_of
+from hermesd.features.mcp.offers import Caller, Callers
 from hermesd.mcp.definitions import Launch
 from hermesd.providers.exchange import Request
 from hermesd.providers.targets import Target, target_named

@@ -12,8 +12,7 @@ import anyio
 from hermesd.agent import Services, Turn
 from hermesd.core.errors import HermesError
 from hermesd.core.tasks import Task, Tasks
-from hermesd.features.mcp.callers import CURRENT, Caller, Callers
-from hermesd.features.mcp.offers import Forgotten, Lost, Offers
+from hermesd.features.mcp.offers import CURRENT, Caller, Callers, Forgotten, Lost, Offers
 from hermesd.mcp.definitions import Failure, Launch
 
 if TYPE_CHECKING:

@@ -14,8 +14,7 @@ from hermesd.agent import Command, Listing, Session, Turn
 from hermesd.core.config import Config, McpServerConfig
 from hermesd.core.entries import Noted, Part
 from hermesd.core.errors import HermesError, InvalidInput, NotFound
-from hermesd.core.events import CommandsChanged
-from hermesd.core.frontend import Peer
+from hermesd.core.frontend import CommandsChanged, Peer
 from hermesd.core.tasks import Tasks
 from hermesd.core.text import count, one_line
 from hermesd.features.mcp import prompts, tools, trust

@@ -1,6 +1,7 @@
 """Skills: procedures in files, which the model loads when they fit, writes, and is scored on."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,12 +10,10 @@ from msgspec import structs
 
 from hermesd.agent import Application, Command, Feature, History, Session, Turn, installed
 from hermesd.core.config import Config
-from hermesd.core.entries import Began, Compacted, Decided, Edited, Noted, Part, Resource
-from hermesd.core.events import StopReason
+from hermesd.core.entries import Began, CallEnded, Compacted, Decided, Edited, Entry, Noted, Part, Prompted, Resource
+from hermesd.core.frontend import StopReason
 from hermesd.core.text import one_line
-from hermesd.features.skills import in_use
-from hermesd.features.skills.state import find_skills, on_offer, skills_of
-from hermesd.features.skills.tools import SkillManage, SkillsList, SkillView, load
+from hermesd.features.skills.tools import SkillManage, SkillsList, SkillView, find_skills, load, on_offer, skills_of
 from hermesd.features.skills.watcher import Watcher
 from hermesd.knowledge import curator, ledger, skills
 from hermesd.knowledge.authoring import Author
@@ -22,6 +21,8 @@ from hermesd.store import learned
 
 _HEADING = "# Skills\nWhere one fits the task, load it with skill_view first."
 _MAX_ROWS = 200
+_MAX_NAMED = 20
+_SKILL_FILE = re.compile(rf"(?<![^\s\"'=<])[^\s\"'=<]*{re.escape(skills.FILE)}")
 
 
 async def list_skills(turn: Turn, name: str) -> str:
@@ -84,7 +85,24 @@ class Skills(Feature):
             await turn.commit(Noted(f"New skills:\n{skills.index(new)}", skills=tuple(skill.name for skill in new)))
 
     def carry(self, history: History, plan: Compacted, fits: Callable[[str], bool]) -> str:
-        return in_use.carried(history, plan, fits)
+        """Returns the latest texts that fit of the skills that the plan removes, and names the others."""
+        latest: dict[str, str | None] = {}  # by name or path; None where the text stays in its place
+        for position, entry in history.branch():
+            limit = plan.trim_before if isinstance(entry, CallEnded) else plan.keep_from
+            for name, text in _loaded(entry):
+                latest.pop(name, None)
+                latest[name] = text if position < limit and position not in plan.pinned else None
+        kept, named = "", []
+        for name, whole in reversed(latest.items()):
+            if whole and fits(f"{whole}\n{kept}"):
+                kept = f"{whole}\n{kept}"
+            elif whole is not None:
+                named.append(name)
+        again = (
+            f"These skills are no longer in your context: {', '.join(named[:_MAX_NAMED])}. Before you go on with one, "
+            "load it again with skill_view, or read its file."
+        )
+        return (kept and f"You loaded these skills earlier. They still apply:\n{kept}") + (again if named else "")
 
     def after_turn(self, turn: Turn, reason: StopReason | None) -> None:
         state, entries = skills_of(turn.session), turn.history.entries[turn.began_at :]
@@ -126,3 +144,16 @@ async def _score(session: Session, used: set[Path], ok: bool | None, *, undone: 
     for skill in (await find_skills(session)).skills.values():
         if skill.status and str(skill.path) in paths and (lesson := await curator.verdict(database, skill, author)):
             await session.commit(ledger.notice(await services.library.ledger.learn(lesson)))
+
+
+def _loaded(entry: Entry) -> Iterator[tuple[str, str]]:
+    """The skills that an entry brought, each with its text. That is empty where the entry may hold only part of it."""
+    if isinstance(entry, Prompted):
+        for part in entry.parts:
+            if isinstance(part, Resource) and (part.uri.startswith("skill:") or part.uri.endswith(f"/{skills.FILE}")):
+                yield part.uri.removeprefix("skill:"), part.text or ""
+    elif isinstance(entry, CallEnded) and entry.skill:
+        yield entry.skill, entry.text
+    elif isinstance(entry, CallEnded) and entry.ok and entry.view.kind in ("read", "execute"):
+        paths = [place.path for place in entry.view.locations if place.path.endswith(f"/{skills.FILE}")]
+        yield from ((path, "") for path in (*paths, *_SKILL_FILE.findall(entry.view.command or "")))

@@ -1,20 +1,21 @@
-"""skill_view, skills_list and skill_manage."""
+"""The skills that a session has found, and the tools that list, load and write them."""
 
 import difflib
 import os
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
 
 from anyio import to_thread
-from msgspec import Meta
+from msgspec import Meta, Struct, field
 
-from hermesd.agent import Call, HarmlessTool, Outcome, Tool, Turn
+from hermesd.agent import Call, HarmlessTool, Outcome, Session, Tool, Turn, installed
 from hermesd.core.entries import CallView
 from hermesd.core.errors import InvalidInput, NotFound
+from hermesd.core.frontend import CommandsChanged
 from hermesd.core.suspicion import suspicion, unhidden
 from hermesd.core.text import one_line
-from hermesd.features.skills.state import find_skills, on_offer, skills_of
 from hermesd.knowledge import authoring, front_matter, ledger, skills, words
 from hermesd.policy.gate import Edits, Effect, Learns
 from hermesd.policy.paths import is_secret
@@ -23,6 +24,33 @@ from hermesd.workspace.content import Content
 from hermesd.workspace.proposal import Change, Proposal
 
 _MAX_LISTED = 50
+
+
+class SessionSkills(Struct):
+    """The skills of a user's session, which its subagents share."""
+
+    roots: Sequence[skills.Root] = ()
+    found: skills.Found = field(default_factory=skills.Found)
+    used: set[Path] = field(default_factory=set)
+
+
+def skills_of(session: Session) -> SessionSkills:
+    return session.root.state(SessionSkills)
+
+
+async def find_skills(session: Session) -> skills.Found:
+    """Looks at the folders again, and tells the session's clients of a change."""
+    state = skills_of(session)
+    earlier, state.found = state.found, await to_thread.run_sync(skills.discover, state.roots)
+    if state.found != earlier:
+        session.root.notices += [fault for fault in state.found.faults if fault not in earlier.faults][:5]
+        session.root.subscribers.publish(CommandsChanged())
+    return state.found
+
+
+def on_offer(session: Session) -> list[skills.Skill]:
+    names, disabled = installed.tools(session).names, session.config.skills.disabled
+    return [skill for skill in skills_of(session).found.skills.values() if not skill.hindrance(disabled, names)]
 
 
 class SkillView(HarmlessTool, frozen=True, rename={"skill": "name"}):

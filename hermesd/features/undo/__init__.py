@@ -10,8 +10,8 @@ from hermesd.core.entries import Edited, FileMode, Node, Noted, Rewound, Symlink
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, fenced, one_line
 from hermesd.features.undo import plans, restore
+from hermesd.features.undo.plans import current_stacks, stacks_at
 from hermesd.features.undo.restore import changed_paths, names, remarks
-from hermesd.features.undo.stacks import current_stacks, stacks_at
 from hermesd.workspace import diffing
 from hermesd.workspace.proposal import Change
 

@@ -12,8 +12,7 @@ from hermesd.agent.approval import ALLOW, REJECT
 from hermesd.agent.checks import tell_servers
 from hermesd.core.entries import CallEnded, CallView, Edited, Folder, Symlink
 from hermesd.core.errors import HermesError
-from hermesd.core.events import CallStarted
-from hermesd.core.frontend import Option, Permission
+from hermesd.core.frontend import CallStarted, Option, Permission
 from hermesd.core.text import clip, fenced, listed
 from hermesd.features.undo import nodes
 from hermesd.features.undo.plans import Plan

@@ -48,11 +48,8 @@ async def _enter(turn: Turn, name: str) -> str:
     except HermesError as error:
         raise TurnFailed(str(error)) from None  # Whoever asked for isolation must not go on without it.
     await turn.commit(Isolated(worktree.name))
-    await turn.commit(
-        Noted(
-            f"The working directory is now {worktree.cwd}, a git worktree. Work only there; ignored files are absent."
-        )
-    )
+    where = f"The working directory is now {worktree.cwd}, a git worktree."
+    await turn.commit(Noted(f"{where} Work only there; ignored files are absent."))
     return f"This session now works in {worktree.cwd}. `/worktree merge` brings its changes back as one proposal."
 
 

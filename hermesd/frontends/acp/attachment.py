@@ -13,8 +13,7 @@ from hermesd.core import extensions
 from hermesd.core.config import EFFORTS, MODES
 from hermesd.core.entries import CallView, Configured
 from hermesd.core.errors import Disconnected, EditorStalled, HermesError
-from hermesd.core.events import CommandsChanged, Event, TurnChanged
-from hermesd.core.frontend import Option, Peer, Permission, Question, Reply
+from hermesd.core.frontend import CommandsChanged, Event, Option, Peer, Permission, Question, Reply, TurnChanged
 from hermesd.core.tasks import Tasks
 from hermesd.core.text import Json
 from hermesd.frontends.acp.content import call_content
@@ -125,10 +124,8 @@ class Attachment:
         if not question.choices:
             return Reply()
         choices = {f"choice-{number}": choice for number, choice in enumerate(question.choices, 1)}
-        options = (
-            *(Option(*pair, "allow_once") for pair in choices.items()),
-            Option("other", "Something else", "reject_once"),
-        )
+        other = Option("other", "Something else", "reject_once")
+        options = (*(Option(*pair, "allow_once") for pair in choices.items()), other)
         reply = await self._permit(Permission(question.call_id, CallView(question.text), options, advisory=True))
         return Reply(choices.get(reply.choice or ""), feedback=reply.feedback)
 

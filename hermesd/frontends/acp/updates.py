@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from hermesd.core import events
+from hermesd.core import frontend
 from hermesd.core.entries import CallEnded, CallView, Commanded, Noticed, Planned, Prompted, Text
 from hermesd.core.extensions import CallMeta
 from hermesd.core.text import Json, clip, fenced
@@ -50,18 +50,18 @@ class Updates:
     def send(self, kind: str, /, **fields: object) -> None:
         self._wire.update(self._session, {"sessionUpdate": kind, **fields})
 
-    def publish(self, event: events.Event) -> None:
+    def publish(self, event: frontend.Event) -> None:
         match event:
-            case events.TextStreamed(text, thought):
+            case frontend.TextStreamed(text, thought):
                 self._mid_message = self._mid_message or not thought
                 self._wire.stream(self._session, "agent_thought_chunk" if thought else "agent_message_chunk", text)
-            case events.CallStarted():
+            case frontend.CallStarted():
                 self._start(event)
-            case events.CallAllowed(call_id):
+            case frontend.CallAllowed(call_id):
                 # A permission request replaces the call's content, so the terminal is put back.
                 content = {"content": _terminal(call_id)} if call_id in self._terminals else {}
                 self.send("tool_call_update", toolCallId=call_id, status="in_progress", **content)
-            case events.OutputStreamed(call_id, text) if call_id in self._output:
+            case frontend.OutputStreamed(call_id, text) if call_id in self._output:
                 self._show_output(call_id, text)
             case CallEnded():
                 self._end(event)
@@ -71,7 +71,7 @@ class Updates:
                     self.send("user_message_chunk", content=block_of(part))
             case Commanded(command, reply):
                 self.publish(Prompted((Text(command),) if command else ()))
-                self.publish(events.TextStreamed(reply))
+                self.publish(frontend.TextStreamed(reply))
             case Noticed(text, quiet) if self._abilities.notices:
                 self.send("notice", severity="info" if quiet else "warning", title=text)
             case Noticed(text):
@@ -79,16 +79,15 @@ class Updates:
                 self._wire.stream(self._session, "agent_message_chunk", f"{lead}> **hermesd:** {text}\n\n")
             case Planned(todos):
                 shown = [todo for todo in todos if todo.status != "cancelled"]
-                self.send(
-                    "plan", entries=[{"content": t.content, "status": t.status, "priority": "medium"} for t in shown]
-                )
-            case events.TitleChanged(title):
+                entries = [{"content": todo.content, "status": todo.status, "priority": "medium"} for todo in shown]
+                self.send("plan", entries=entries)
+            case frontend.TitleChanged(title):
                 self.send("session_info_update", title=title)
-            case events.UsageChanged(used, size, cost_usd):
+            case frontend.UsageChanged(used, size, cost_usd):
                 cost = {} if cost_usd is None else {"cost": {"amount": cost_usd, "currency": "USD"}}
                 self.send("usage_update", used=used, size=size, **cost)
 
-    def _start(self, event: events.CallStarted) -> None:
+    def _start(self, event: frontend.CallStarted) -> None:
         fields = call_fields(event.call_id, event.view)
         self._output[event.call_id], self._mid_message = "", False
         if event.view.command and self._abilities.terminal_output:

@@ -12,14 +12,13 @@ from lsprotocol import types
 from msgspec import Struct
 
 from hermesd.core.errors import EditorStalled, HermesError
-from hermesd.core.tasks import Tasks
+from hermesd.core.tasks import Tasks, offload
 from hermesd.frontends.lsp.connection import LspConnection
 from hermesd.languages.positions import Position, Positions, path_of
 from hermesd.workspace import diffing, disk
 from hermesd.workspace.agreement import plain, same
 from hermesd.workspace.content import Content
 from hermesd.workspace.lines import split, to_lf
-from hermesd.workspace.offload import offload
 
 _APPLY_TIMEOUT_S = 30
 # Editors report a change only after a pause in typing.

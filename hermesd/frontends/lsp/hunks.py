@@ -12,13 +12,13 @@ from hermesd.core.extensions import Hunk
 from hermesd.core.frontend import Permission, Reply
 from hermesd.core.pause import Pause
 from hermesd.core.text import clip, count
-from hermesd.frontends.lsp.actions import SOURCE
 from hermesd.frontends.lsp.buffers import Document, OpenBuffers
 from hermesd.frontends.lsp.connection import LspConnection
 from hermesd.languages.positions import path_of, units
 from hermesd.workspace import diffing
 from hermesd.workspace.lines import split, to_lf
 
+SOURCE = "hermesd"  # of our diagnostics
 ACCEPT, REJECT = "hermesd.accept", "hermesd.reject"
 
 

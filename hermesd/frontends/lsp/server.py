@@ -17,7 +17,6 @@ from hermesd.core.frontend import Peer
 from hermesd.core.tasks import Tasks
 from hermesd.core.text import one_line
 from hermesd.frontends.lsp import actions
-from hermesd.frontends.lsp.action_turn import ActionTurn
 from hermesd.frontends.lsp.buffers import OpenBuffers
 from hermesd.frontends.lsp.connection import LspConnection
 from hermesd.frontends.lsp.hunks import ACCEPT, REJECT, PendingHunks
@@ -51,7 +50,7 @@ class _LspServer:
         self._buffers = OpenBuffers(connection, self._tasks)
         self._hunks = PendingHunks(connection, self._buffers, self._refresh_lenses)
         self._questions = PendingQuestions(connection, self._refresh_lenses)
-        self._turns: dict[str, ActionTurn] = {}
+        self._turns: dict[str, actions.ActionTurn] = {}
         self._folders: list[Path] = []
         self._shows_progress = self._refreshes_lenses = False
         handlers: dict[str, Callable[[Any], object]] = {
@@ -169,7 +168,7 @@ class _LspServer:
             text = Positions(document.text, self._buffers.encoding) if document else None
             session = await self._runtime.create(self._peer, Spec(str(root)))
             place = types.Location(uri, types.Range(types.Position(first, 0), types.Position(first, 0)))
-            turn = ActionTurn(session, self._peer, self._connection, self._hunks, self._questions, place)
+            turn = actions.ActionTurn(session, self._peer, self._connection, self._hunks, self._questions, place)
             await session.attach(turn)
             if self._shows_progress:
                 await turn.begin_progress(one_line(f"{name.capitalize()} {detail}", 60))

@@ -8,7 +8,6 @@ from html import unescape
 from pathlib import Path
 
 import anyio
-from anyio import to_thread
 
 from hermesd.core.errors import HermesError
 from hermesd.core.suspicion import suspicion, unhidden
@@ -27,10 +26,8 @@ async def text_of(response: Response, url: Url, timeout_s: float) -> str:
     """Reads a response's text. HTML becomes Markdown, and other text stays as it is."""
     header = Message()
     header["Content-Type"] = response.headers.get("content-type") or "application/octet-stream"
-    kind = header.get_content_type()
-    text = (
-        None if _BINARY.match(kind) else await to_thread.run_sync(_decoded, response.body, header.get_content_charset())
-    )
+    kind, charset = header.get_content_type(), header.get_content_charset()
+    text = None if _BINARY.match(kind) else await anyio.to_thread.run_sync(_decoded, response.body, charset)
     if text is None:
         raise HermesError(f"It is {one_line(kind, 60)}, not text. Only HTML and other text can be read.")
     if kind in ("text/html", "application/xhtml+xml") or (not kind.startswith("text/") and _HTML.match(text[:2000])):
