@@ -151,9 +151,6 @@ export class Session {
 
   private async steer(prompt: acp.ContentBlock[]): Promise<boolean> {
     const text = prompt[0]?.type === "text" ? prompt[0].text : "";
-    if (this.commands.some(({ name }) => text.split(/\s/)[0] === `/${name}`)) {
-      throw new Error("A command cannot run during a turn. Wait for the turn, or stop it.");
-    }
     let queued = false;
     this.queued.push(text);
     try {
