@@ -36,11 +36,33 @@ class CallMeta(Shape, frozen=True):
     plan: Annotated[bool, Meta(description="The call only reads or sets the plan, which has its own update")] = False
 
 
+class HunkDecision(Shape, frozen=True):
+    accepted: bool
+    reason: str = ""
+
+
+class Draft(Shape, frozen=True):
+    """What the user has decided so far about a request that is still waiting."""
+
+    hunks: Annotated[dict[str, HunkDecision], Meta(description="By hunk id; undecided hunks are left out")] = {}
+    feedback: Annotated[str, Meta(description="The reason or remark for the whole request")] = ""
+
+
+class DraftRequest(Shape, frozen=True):
+    """`_hermesd/draft`: replaces the draft of a waiting request, and answers {}. It does not answer that request."""
+
+    session_id: str
+    tool_call_id: str
+    draft: Draft
+
+
 class PermissionMeta(Shape, frozen=True):
     """`_meta.hermesd` in a `session/request_permission` request."""
 
     hunks: list[Hunk] = []
     advisory: Annotated[bool, Meta(description="The work goes on just as well if this is refused")] = False
+    draft: Annotated[Draft | None, Meta(description="The latest draft, if the request is being asked again")] = None
+    editable: Annotated[list[str], Meta(description="The paths that the response may give in editedFiles")] = []
 
 
 class PermissionReplyMeta(Shape, frozen=True):
@@ -49,6 +71,32 @@ class PermissionReplyMeta(Shape, frozen=True):
     accepted_hunks: Annotated[list[str] | None, Meta(description="With an allow option: only these land")] = None
     feedback: Annotated[str | None, Meta(description="Passed to the model, with any option")] = None
     unattended: Annotated[bool, Meta(description="A program answered, so nothing is learned from it")] = False
+    reasons: Annotated[dict[str, str], Meta(description="By hunk id; passed to the model, with any option")] = {}
+    edited_files: Annotated[
+        dict[str, str], Meta(description="With an allow option: by path, the whole text to land in place of its hunks")
+    ] = {}
+
+
+class EditorProblem(Shape, frozen=True):
+    path: str
+    line: Annotated[int, Meta(ge=1)]
+    message: str
+    severity: Literal["error", "warning"] = "error"
+
+
+class EditorState(Shape, frozen=True):
+    """What the user has before them. Paths are absolute, and lines count from 1."""
+
+    active_file: str | None = None
+    selection: Annotated[tuple[int, int] | None, Meta(description="Its first and last line in the active file")] = None
+    open_files: list[str] = []
+    problems: Annotated[list[EditorProblem], Meta(description="Those of the open files")] = []
+
+
+class PromptMeta(Shape, frozen=True):
+    """`_meta.hermesd` of a `session/prompt` request."""
+
+    editor: EditorState | None = None
 
 
 class SessionMeta(Shape, frozen=True):
@@ -74,6 +122,37 @@ class SteerRequest(Shape, frozen=True):
 
 class SteerResponse(Shape, frozen=True):
     queued: Annotated[bool, Meta(description="False if no turn is running; send the message as a prompt")]
+
+
+class ChangesRequest(Shape, frozen=True):
+    """`_hermesd/changes`: the agent's changes that are in the files, and that the user has not yet kept."""
+
+    session_id: str
+    scope: Annotated[Literal["turn", "session"], Meta(description="turn: the last one that changed files")] = "turn"
+
+
+class ChangedFile(Shape, frozen=True):
+    """A file's changes. Applying the hunks to oldText gives newText, and both have LF line endings."""
+
+    path: str
+    old_text: Annotated[str | None, Meta(description="The file as it would be without them; null if they create it")]
+    new_text: Annotated[str | None, Meta(description="The file as it is now; null if they delete it")]
+    hunks: list[Hunk]
+
+
+class ChangesResponse(Shape, frozen=True):
+    files: list[ChangedFile]
+    notes: Annotated[list[str], Meta(description="For the user: what is not listed, or could not be done")] = []
+
+
+class ReviewRequest(Shape, frozen=True):
+    """`_hermesd/review`: keeps or reverts listed hunks. It answers with a ChangesResponse of those that are left."""
+
+    session_id: str
+    action: Literal["keep", "revert"]
+    hunks: Annotated[list[str], Meta(min_length=1, description="Ids. If one is no longer listed, nothing is done")]
+    scope: Literal["turn", "session"] = "turn"
+    feedback: Annotated[str, Meta(description="The reason for a revert, which the model gets")] = ""
 
 
 class SearchRequest(Shape, frozen=True):
