@@ -1,8 +1,11 @@
 """Puts questions to the user, from the gate or about a server, and records what they grant."""
 
+import contextlib
 import secrets
 from collections.abc import Sequence
 
+from hermesd.agent import questions
+from hermesd.agent.tool import Call
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import CallEnded, CallView
 from hermesd.core.errors import HermesError, Rejected
@@ -19,8 +22,9 @@ _NOT_NOW = Option("reject", "Not now", "reject_once")
 _NEVER = Option("reject-always", "Never in this project", "reject_always")
 
 
-async def judge(turn: Turn, effect: gate.Effect) -> gate.Verdict:
+async def judge(call: Call, effect: gate.Effect) -> gate.Verdict:
     """Returns the gate's verdict on an effect. Raises if the call is refused outright."""
+    turn = call.turn
     verdict = gate.judge(effect, turn.mode, turn.territory, ())
     if verdict.offer:
         verdict = gate.judge(effect, turn.mode, turn.territory, await turn.grants())
@@ -29,19 +33,24 @@ async def judge(turn: Turn, effect: gate.Effect) -> gate.Verdict:
     return verdict
 
 
-async def authorise(turn: Turn, call_id: str, view: CallView, effect: gate.Effect) -> str:
-    """Takes a call through the gate, and returns the user's remark, if any. Raises unless the call may run."""
-    remark = await _decide(turn, call_id, view, effect)
-    turn.publish(CallAllowed(call_id))
+async def authorise(call: Call, view: CallView, effect: gate.Effect, *, started: bool = False) -> str:
+    """Takes a call through the gate, and returns the user's remark, if any. Raises unless the call may run.
+
+    A call that has `started`, and needs more on its way, is not asked again after a restart.
+    """
+    remark = await _decide(call, view, effect, started)
+    call.turn.publish(CallAllowed(call.id))
     return remark
 
 
-async def _decide(turn: Turn, call_id: str, view: CallView, effect: gate.Effect) -> str:
-    if (await judge(turn, effect)).action == "run":
+async def _decide(call: Call, view: CallView, effect: gate.Effect, started: bool) -> str:
+    # A tool that only reads may go on to propose an edit, and it was then that edit which waited.
+    turn, again = call.turn, questions.was_asked(call) and not isinstance(effect, gate.Reads)
+    if (await judge(call, effect)).action == "run" and not again:
         return ""
     async with turn.asking:
         # The answer to the request before this one may have covered it.
-        if (verdict := await judge(turn, effect)).action == "run":
+        if (verdict := await judge(call, effect)).action == "run" and not again:
             return ""
         notes = [verdict.reason]
         if isinstance(effect, gate.Runs):
@@ -56,10 +65,12 @@ async def _decide(turn: Turn, call_id: str, view: CallView, effect: gate.Effect)
         if verdict.offer and len(", ".join(grant.subject for grant in verdict.offer)) > 60:
             notes.append(f"Always would allow:\n{fenced(chr(10).join(grant.subject for grant in verdict.offer))}")
         options = (ALLOW, *always(verdict.offer), REJECT)
-        reply = await turn.ask(Permission(call_id, view, options, notes=tuple(filter(None, notes))))
+        async with contextlib.nullcontext() if started else questions.waiting(call):
+            draft = questions.logged_draft(turn.history, call.id)
+            reply = await turn.ask(Permission(call.id, view, options, notes=tuple(filter(None, notes)), draft=draft))
         if not await accepted(turn, reply, verdict.offer):
             raise Rejected(f"The user rejected this call, so it did not run.{remark(reply.feedback)}")
-    await judge(turn, effect)  # The user may have switched to plan mode meanwhile.
+    await judge(call, effect)  # The user may have switched to plan mode meanwhile.
     return remark(reply.feedback)
 
 

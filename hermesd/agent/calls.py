@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from hermesd.agent import approval, arguments, installed, review
 from hermesd.agent.tool import Call, Outcome, Tool
@@ -18,7 +18,7 @@ from hermesd.core.entries import CallEnded, CallView, ToolCall
 from hermesd.core.errors import HermesError, NotFound, Rejected, StorageError
 from hermesd.core.frontend import CallStarted
 from hermesd.core.text import clip, one_line, scrub
-from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs, touches_secret
+from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs, judge, touches_secret
 from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.proposal import Proposal
 
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 MAX_PARALLEL = 8
 _CANCELLED = Outcome("The user cancelled the turn before this call finished.", ok=False)
+_STOPPED = Outcome("hermesd was stopped before this call finished. Check what it did before you repeat it.", ok=False)
+_SKIPPED = Outcome("This did not run, since the user rejected an earlier call of the same reply.", ok=False)
 
 
 class Step(Struct):
@@ -58,10 +60,12 @@ async def _run_all(turn: Turn, steps: list[Step]) -> None:
         else:
             await _run_together(turn, steps)
     finally:
+        stopping = turn.session.root.turns.daemon_stopping
+        kept = turn.history.unstarted_calls() if stopping else ()
         for step in steps:
-            if step.ended is None:
+            if step.ended is None and step.request not in kept:
                 with contextlib.suppress(StorageError):
-                    await _end(turn, step, step.call.interrupted or _CANCELLED)
+                    await _end(turn, step, step.call.interrupted or (_STOPPED if stopping else _CANCELLED))
 
 
 async def run_own(turn: Turn, tool: Tool, limit_chars: int) -> CallEnded:
@@ -98,26 +102,54 @@ def _announce(turn: Turn, request: ToolCall, limit_chars: int, refusal: str | No
     return step
 
 
-async def _run_together(turn: Turn, steps: list[Step]) -> None:
-    slots = asyncio.Semaphore(MAX_PARALLEL)
-    earlier: list[tuple[Effect, asyncio.Event]] = []
+class _Place(Struct):
+    """A step's place in the order of its reply."""
 
-    async def run(step: Step, after: list[asyncio.Event], done: asyncio.Event) -> None:
-        for event in after:
-            await event.wait()
+    number: int
+    step: Step
+    effect: Effect
+    changes: bool  # it may change something
+    quiet: bool  # it only reads, and the gate will not ask about it
+    after: list["_Place"] = []  # the earlier steps that must end first
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+async def _run_together(turn: Turn, steps: list[Step]) -> None:
+    """Runs quiet reads side by side. The other steps run in order, so their questions come in that order too."""
+    slots = asyncio.Semaphore(MAX_PARALLEL)
+    places = [await _place_of(turn, number, step) for number, step in enumerate(steps)]
+    for place in places:
+        earlier = places[: place.number]
+        place.after = [x for x in earlier if not (x.quiet or place.quiet) or _interfere(x.effect, place.effect)]
+    # The steps that are not quiet form a chain, so whatever waits for one of them waits for all before it.
+    blockers = [max((x.number for x in place.after if not x.quiet), default=-1) for place in places]
+    for place in (place for place in places if not place.quiet):
+        place.step.call.held = tuple(x.call.id for x, last in zip(steps, blockers, strict=True) if last >= place.number)
+
+    async def run(place: _Place) -> None:
+        for earlier in place.after:
+            await earlier.done.wait()
+        if place.changes and any(x.step.outcome and x.step.outcome.rejected for x in place.after):
+            place.step.outcome = _SKIPPED
         async with slots:
-            await _run(turn, step)
-        done.set()
+            await _run(turn, place.step)
+        place.done.set()
 
     async with anyio.create_task_group() as group:
-        for step in steps:
-            # This only orders the calls. The gate looks again, once the earlier ones have had their effects.
-            effect: Effect = Acts("")
-            with contextlib.suppress(HermesError):
-                effect = Reads() if step.tool is None else effect if step.tool.alone else await step.tool.effect(turn)
-            done = asyncio.Event()
-            group.start_soon(run, step, [event for other, event in earlier if _interfere(other, effect)], done)
-            earlier.append((effect, done))
+        for place in places:
+            group.start_soon(run, place)
+
+
+async def _place_of(turn: Turn, number: int, step: Step) -> _Place:
+    """This only orders the calls. The gate looks again, once the earlier ones have had their effects."""
+    if (tool := step.tool) is None:
+        return _Place(number, step, Reads(), changes=False, quiet=True)
+    effect: Effect = Acts("")
+    with contextlib.suppress(HermesError):
+        effect = await tool.effect(turn)
+    reads, looks = only_reads(effect), isinstance(effect, Acts) and effect.only_looks
+    quiet = reads and not tool.alone and judge(effect, turn.mode, turn.territory, ()).action == "run"
+    return _Place(number, step, Acts("") if tool.alone else effect, tool.delegates or not (reads or looks), quiet)
 
 
 def _interfere(first: Effect, second: Effect) -> bool:
@@ -158,14 +190,14 @@ async def _dispatch(turn: Turn, step: Step) -> Outcome:
     for feature in features:
         await feature.before_call(call, tool)
     if isinstance(effect, Edits):
-        result = await _propose(turn, tool, call, effect)
+        result = await _propose(tool, call, effect)
     else:
-        remark = await approval.authorise(turn, call.id, step.view, effect)
+        remark = await approval.authorise(call, step.view, effect)
         result = await tool.run(call)
     if isinstance(result, Proposal):
         for feature in features:
             await feature.on_proposal(call, result)
-        result = await review.review(turn, call, step.view, result)
+        result = await review.review(call, step.view, result)
     elif remark:
         result = structs.replace(result, text=result.text + remark)
     for feature in features:
@@ -173,9 +205,9 @@ async def _dispatch(turn: Turn, step: Step) -> Outcome:
     return result
 
 
-async def _propose(turn: Turn, tool: Tool, call: Call, effect: Edits) -> Outcome | Proposal:
+async def _propose(tool: Tool, call: Call, effect: Edits) -> Outcome | Proposal:
     """Builds an edit. That comes before approval, so its errors must not show the model a protected file."""
-    verdict = await approval.judge(turn, effect)
+    verdict = await approval.judge(call, effect)
     try:
         return await tool.run(call)
     except Mismatch:
@@ -189,7 +221,7 @@ async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
     if step.ignored:
         text += f"\n{arguments.ignored_remark(step.ignored)}"
     step.outcome, fields = outcome, structs.asdict(structs.replace(outcome, text=text))
-    del fields["rejected"], fields["data"]
+    del fields["rejected"], fields["answer"], fields["data"]
     secret = touches_secret(step.call.effect)
     step.ended = CallEnded(call_id=step.call.id, view=step.view, ignored=step.ignored, secret=secret, **fields)
     try:

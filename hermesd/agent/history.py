@@ -14,6 +14,7 @@ class History:
         self.active: list[int] = []  # the positions that no rewind has left behind
         self.spec = log.Spec("")
         self.mode: Mode = "ask"
+        self.mode_before_plan: Mode = "ask"
         self.prompted_mode: Mode = "ask"  # the mode at the last prompt
         self.model: str | None = None
         self.effort: Effort | None = None
@@ -29,6 +30,8 @@ class History:
         self.descriptions: dict[str, str] = {}
         self.call_ids: set[str] = set()
         self.open_calls: dict[str, log.ToolCall] = {}
+        self.waiting: log.Waited | None = None  # the open call that waits for the user
+        self.drafted: log.Drafted | None = None
         self.spent = log.Usage()
         self.unpriced_calls = 0
 
@@ -44,13 +47,21 @@ class History:
                 self.began = entry
             case log.Prompted(joined=False):
                 self.prompted_mode, self.prompted_at = self.mode, len(self.entries) - 1
+                self.waiting = self.drafted = None
             case log.Isolated():
                 self.worktree = entry.worktree
             case log.Answered():
                 self.call_ids.update(call.id for call in entry.calls)
                 self.open_calls = {call.id: call for call in entry.calls}
-            case log.CallEnded():
-                self.open_calls.pop(entry.call_id, None)
+            case log.Waited():
+                self.waiting = entry
+            case log.Drafted():
+                self.drafted = entry
+            case log.CallEnded() | log.Resolved():
+                if isinstance(entry, log.CallEnded):
+                    self.open_calls.pop(entry.call_id, None)
+                if self.waiting and self.waiting.call_id == entry.call_id:
+                    self.waiting = self.drafted = None
             case log.Described():
                 self.descriptions[entry.digest] = entry.text
         if isinstance(entry, log.Answered | log.Spent) and entry.usage:
@@ -68,10 +79,17 @@ class History:
         """The part of the conversation that no summary has replaced."""
         return self.branch(self.compaction.keep_from)
 
+    def unstarted_calls(self) -> list[log.ToolCall]:
+        """The call that waits for the user, and those that wait for it."""
+        names = {self.waiting.call_id, *self.waiting.held} if self.waiting else ()
+        return [call for call in self.open_calls.values() if call.id in names]
+
     def prompts(self) -> list[tuple[int, log.Prompted]]:
         return [(position, entry) for position, entry in self.branch() if isinstance(entry, log.Prompted)]
 
     def _configure(self, entry: log.Configured) -> None:
+        if self.mode != "plan":
+            self.mode_before_plan = self.mode
         self.mode = entry.mode or self.mode
         self.model = entry.model or self.model
         self.effort = entry.effort or self.effort

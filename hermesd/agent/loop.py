@@ -6,9 +6,10 @@ from pathlib import Path
 
 from hermesd.agent import installed, system_prompt, turn_start
 from hermesd.agent.calls import Step, only_reads, run_calls
+from hermesd.agent.model_call import ModelCaller
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import Answered, Noted, Part, Spent
-from hermesd.core.frontend import StopReason
+from hermesd.core.entries import Answered, Noted, Part, Spent, Waited
+from hermesd.core.frontend import StopReason, TextStreamed
 from hermesd.policy.gate import Edits, Reads, Runs
 
 MAX_STEPS = 90
@@ -25,8 +26,19 @@ _REPEATING = "The same call has failed in the same way twice. Do something else,
 
 
 async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS) -> StopReason:
-    model, repeats = await turn_start.open_turn(turn, parts), _Repeats()
-    was_silent = False
+    return await _loop(turn, await turn_start.open_turn(turn, parts), max_steps)
+
+
+async def resume(turn: Turn, waited: Waited) -> StopReason:
+    """Asks again what was waiting when the daemon stopped, and goes on with that turn."""
+    turn.began_at = waited.turn
+    steps = await run_calls(turn, turn.history.unstarted_calls(), waited.limit_chars)
+    stop = await _after_calls(turn, steps, _Repeats())
+    return stop or await _loop(turn, ModelCaller(turn, await turn.models()), MAX_STEPS)
+
+
+async def _loop(turn: Turn, model: ModelCaller, max_steps: int) -> StopReason:
+    repeats, was_silent = _Repeats(), False
     for _ in range(max_steps):
         await turn_start.take_steering(turn)
         completion = await model.call()
@@ -44,19 +56,27 @@ async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS
             return _REASONS[completion.finish]
         refusal = None if completion.finish == "stop" else _CUT_OFF
         steps = await run_calls(turn, answer.calls, model.result_limit_chars(len(answer.calls)), refusal)
-        await system_prompt.add_folder_instructions(turn, _touched(steps))
-        worst = repeats.count(steps)
-        if worst >= MAX_REPEATS:
-            await turn.notify(f"Stopped: the model repeated the same failing call {worst} times.")
-            return "max_turn_requests"
-        if worst == 2:
-            await turn.commit(Noted(_REPEATING))
-        if await _is_over_budget(turn.top):
-            return "max_turn_requests"
+        if stop := await _after_calls(turn, steps, repeats):
+            return stop
     await turn.commit(Noted(system_prompt.STEP_LIMIT))
     if not (await model.call(closing=True)).answer.text.strip():
         await turn.notify(f"Stopped: this turn has used all of its {max_steps} steps. Prompt again to go on.")
     return "max_turn_requests"
+
+
+async def _after_calls(turn: Turn, steps: list[Step], repeats: "_Repeats") -> StopReason | None:
+    """Adds the notes that a step's results call for. Returns the reason, if the turn ends here."""
+    await system_prompt.add_folder_instructions(turn, _touched(steps))
+    if answer := "\n\n".join(step.outcome.answer for step in steps if step.outcome and step.outcome.answer):
+        turn.publish(TextStreamed(answer))
+        await turn.commit(Answered(answer))
+        return None if await _goes_on(turn) else "end_turn"
+    if (worst := repeats.count(steps)) >= MAX_REPEATS:
+        await turn.notify(f"Stopped: the model repeated the same failing call {worst} times.")
+        return "max_turn_requests"
+    if worst == 2:
+        await turn.commit(Noted(_REPEATING))
+    return "max_turn_requests" if await _is_over_budget(turn.top) else None
 
 
 async def _goes_on(turn: Turn) -> bool:

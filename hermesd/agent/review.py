@@ -4,126 +4,127 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
-from msgspec import Struct, structs
+from msgspec import structs
 
-from hermesd.agent import approval, checks
-from hermesd.agent.approval import ALLOW, REJECT
+from hermesd.agent import approval, checks, questions
+from hermesd.agent.decisions import Decision, decide
 from hermesd.agent.tool import Call, Outcome, shown
 from hermesd.agent.turn import Turn
-from hermesd.core.entries import CallView, Location
-from hermesd.core.errors import HermesError
+from hermesd.core.entries import CallView, Rewrote
+from hermesd.core.errors import HermesError, StorageError
 from hermesd.core.extensions import Hunk
-from hermesd.core.frontend import CallAllowed, Option, Permission
+from hermesd.core.frontend import CallAllowed
 from hermesd.core.tasks import offload
 from hermesd.core.text import clip, count, fenced, one_line
-from hermesd.policy.gate import Edits, Verdict
+from hermesd.policy.gate import Edits
 from hermesd.policy.paths import leads_to_secret
+from hermesd.workspace import diffing
 from hermesd.workspace.content import Content, size_of
 from hermesd.workspace.landing import Landed
-from hermesd.workspace.lines import split
+from hermesd.workspace.lines import split, to_lf
 from hermesd.workspace.matching import Mismatch
-from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs, shown_diffs
+from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs
 
-_BY_HUNK = Option("review-hunks", "Review hunk by hunk", "allow_once")
 _MAX_LISTED_HUNKS = 40
+_MAX_DIFF_CHARS = 2000
+_MAX_REWRITE_CHARS = 20_000
+_SECRET = "(Not shown, since it may hold secrets.)"
 
 
-class _Decision(Struct, frozen=True):
-    accepted: frozenset[str]
-    feedback: str = ""
-    reasons: dict[str, str] = {}  # by hunk
-
-
-async def review(turn: Turn, call: Call, view: CallView, proposal: Proposal) -> Outcome:
+async def review(call: Call, view: CallView, proposal: Proposal) -> Outcome:
+    turn = call.turn
     if not proposal.changes:
         return Outcome("Nothing to change: the file already has this content. Line endings always stay as they are.")
     paths = tuple(step.path for step in proposal.steps)
     effect = structs.replace(call.effect, paths=paths) if isinstance(call.effect, Edits) else Edits(paths)
     notes = await checks.check(turn, proposal)
     hunks = await offload(proposal.size_bytes, lambda: proposal.hunks)
-    decision, mode = _Decision(frozenset(hunk.id for hunk in hunks)), turn.mode
-    if (verdict := await approval.judge(turn, effect)).action == "ask":
-        queued = turn.asking.locked()
-        async with turn.asking:
-            if queued:  # The answer to the request before this one may have covered it.
-                verdict = await approval.judge(turn, effect)
-            if verdict.action == "ask":
-                decision = await _decide(turn, call.id, view, proposal, verdict, notes)
-        if turn.mode != mode:
-            await approval.judge(turn, effect)  # It may be plan mode now.
+    decision = await _approved(call, view, proposal, effect, notes)
     taken = [hunk for hunk in hunks if hunk.id in decision.accepted]
     lines = _verdicts(turn, hunks, decision) if len(taken) < len(hunks) or decision.reasons else []
-    if not taken:
-        text = "\n".join(["The user rejected this edit. Nothing was written.", *lines, *notes])
-        return Outcome(text + approval.remark(decision.feedback), ok=False, rejected=True)
+    proposed = proposal
     if len(taken) < len(hunks):
         proposal = await offload(proposal.size_bytes, proposal.only, decision.accepted)
-        notes = await checks.check(turn, proposal)
-        lines.insert(0, f"The user accepted only {len(taken)} of {len(hunks)} hunks; the rest were not written.")
-    turn.publish(CallAllowed(call.id))
+        if taken:
+            lines.insert(0, f"The user accepted only {len(taken)} of {len(hunks)} hunks; the rest were not written.")
+    rewrites = await offload(proposed.size_bytes, _rewrites, proposed, proposal, decision)
     try:
+        if rewrites:
+            _check_editable(decision)
+            proposal = await offload(proposed.size_bytes, proposal.with_texts, proposed, decision.edited)
+        if not proposal.changes:
+            text = "\n".join(["The user rejected this edit. Nothing was written.", *lines, *notes])
+            return Outcome(text + approval.remark(decision.feedback), ok=False, rejected=True)
+        if proposal is not proposed:
+            notes = await checks.check(turn, proposal)
+        turn.publish(CallAllowed(call.id))
         landed = await turn.lander.land(proposal, turn.edited())
-    except Mismatch:
-        if any(map(leads_to_secret, paths)):
+    except HermesError as error:
+        if isinstance(error, Mismatch) and any(map(leads_to_secret, paths)):
             raise HermesError("Nothing was written: a file was changed in the same place meanwhile.") from None
+        if rewrites and not isinstance(error, StorageError):  # Their text would otherwise be lost.
+            raise HermesError("\n".join([str(error), *_told(turn, rewrites)])) from None
         raise
     with anyio.CancelScope(shield=True):
         checks.tell_servers(turn, [item.change for item in landed])
         size = proposal.size_bytes + sum(size_of(item.after.content) for item in landed) // 2
-        outcome = await offload(size, _outcome, turn, landed, [*proposal.remarks, *lines, *notes], decision.feedback)
+        remarks = [*proposal.remarks, *lines, *_told(turn, rewrites), *notes]
+        outcome = await offload(size, _outcome, turn, landed, remarks, decision.feedback)
+        # Where the model is not shown all that the user wrote, it must read the file before it replaces it.
+        for change in (x for x in proposed.changes if x.path in rewrites and not _is_shown(x.path, rewrites[x.path])):
+            outcome.seen.update(turn.session.seen.note(change.real, change.texts[1]))
         call.interrupted = outcome
+        for path, diff in rewrites.items():
+            if not (decision.unattended or leads_to_secret(path)):
+                await turn.commit(Rewrote(str(path), clip(diff, 3000), in_review=True))
     return outcome
 
 
-async def _decide(
-    turn: Turn, call_id: str, view: CallView, proposal: Proposal, verdict: Verdict, notes: Sequence[str]
-) -> _Decision:
-    hunks = proposal.hunks
-    everything = frozenset(hunk.id for hunk in hunks)
-    options = (ALLOW, *([_BY_HUNK] if len(hunks) > 1 else []), *approval.always(verdict.offer), REJECT)
-    notes = (*notes, *filter(None, [verdict.reason]))
-    reply = await turn.ask(await _permission(turn, call_id, view, proposal, hunks, options, notes))
-    by_hunk = reply.choice == _BY_HUNK.id and _BY_HUNK in options
-    if not by_hunk and not await approval.accepted(turn, reply, verdict.offer):
-        return _Decision(frozenset(), reply.feedback)
-    if reply.accepted_hunks is not None:
-        return _Decision(reply.accepted_hunks & everything, reply.feedback)
-    if not by_hunk:
-        return _Decision(everything, reply.feedback)
-    accepted, reasons = set(), {}
-    for number, hunk in enumerate(hunks, 1):
-        titled = structs.replace(view, title=f"{view.title} (hunk {number} of {len(hunks)})")
-        alone = await offload(proposal.size_bytes, proposal.only, {hunk.id})
-        answer = await turn.ask(await _permission(turn, call_id, titled, alone, (hunk,), (ALLOW, REJECT), ()))
-        if answer.choice == ALLOW.id and (answer.accepted_hunks is None or hunk.id in answer.accepted_hunks):
-            accepted.add(hunk.id)
-        if answer.feedback:
-            reasons[hunk.id] = answer.feedback
-    return _Decision(frozenset(accepted), reply.feedback, reasons)
+async def _approved(call: Call, view: CallView, proposal: Proposal, effect: Edits, notes: Sequence[str]) -> Decision:
+    """Takes the proposal through the gate, and to the user if it has to."""
+    turn, mode, again = call.turn, call.turn.mode, questions.was_asked(call)
+    decision = Decision(frozenset(hunk.id for hunk in proposal.hunks))
+    if (verdict := await approval.judge(call, effect)).action == "ask" or again:
+        queued = turn.asking.locked()
+        async with turn.asking:
+            if queued:  # The answer to the request before this one may have covered it.
+                verdict = await approval.judge(call, effect)
+            if verdict.action == "ask" or again:
+                async with questions.waiting(call):
+                    decision = await decide(call, view, proposal, verdict, notes)
+        if turn.mode != mode:
+            await approval.judge(call, effect)  # It may be plan mode now.
+    return decision
 
 
-async def _permission(
-    turn: Turn,
-    call_id: str,
-    view: CallView,
-    proposal: Proposal,
-    hunks: tuple[Hunk, ...],
-    options: tuple[Option, ...],
-    notes: Sequence[str],
-) -> Permission:
-    diffs, complete = await offload(proposal.size_bytes, shown_diffs, proposal.changes)
-    # A diff cannot show these.
-    moves = [
-        f"Renames {shown(turn.cwd, c.origin.path)} to {shown(turn.cwd, c.path)}." for c in proposal.changes if c.origin
+def _rewrites(proposed: Proposal, accepted: Proposal, decision: Decision) -> dict[Path, str]:
+    """For each file that the user has edited, the diff from what their hunk decisions alone would give."""
+    if not decision.edited:
+        return {}
+    texts = {str(change.path): change.texts[0] or "" for change in proposed.changes}
+    texts |= {str(change.path): change.texts[1] for change in accepted.changes}
+    pairs = ((path, texts.get(path, ""), to_lf(text)) for path, text in decision.edited.items())
+    return {Path(path): diffing.unified(old, new) for path, old, new in pairs if old != new}
+
+
+def _check_editable(decision: Decision) -> None:
+    if others := decision.edited.keys() - set(decision.editable):
+        raise HermesError(f"Nothing was written: the editor sent a text for {min(others)}, which is not editable.")
+
+
+def _is_shown(path: Path, diff: str) -> bool:
+    return len(diff) <= _MAX_REWRITE_CHARS and not leads_to_secret(path)
+
+
+def _told(turn: Turn, rewrites: dict[Path, str]) -> list[str]:
+    return [
+        f"The user changed your version of {shown(turn.cwd, path)} in the review. Keep to their version:\n"
+        + (_SECRET if leads_to_secret(path) else fenced(clip(diff, _MAX_REWRITE_CHARS), "diff"))
+        for path, diff in rewrites.items()
     ]
-    moves += [f"Deletes {shown(turn.cwd, change.path)}." for change in proposal.changes if change.result is None]
-    moves += [] if complete else ["This edit is too large to show in full. Allowing it writes all of it."]
-    first_lines = {hunk.path: hunk.old_start for hunk in reversed(hunks)}
-    located = structs.replace(view, locations=tuple(Location(*place) for place in reversed(first_lines.items())))
-    return Permission(call_id, located, options, diffs, hunks, (*notes, *moves))
 
 
-def _verdicts(turn: Turn, hunks: Sequence[Hunk], decision: _Decision) -> list[str]:
+def _verdicts(turn: Turn, hunks: Sequence[Hunk], decision: Decision) -> list[str]:
     if not decision.accepted and not decision.reasons:
         return []
     lines = []
@@ -169,5 +170,5 @@ def _outcome(turn: Turn, landed: list[Landed], remarks: list[str], feedback: str
 
 def _diff(path: Path, before: Content | None, after: Content | None) -> str:
     if leads_to_secret(path):
-        return "(Not shown, since it may hold secrets.)"
-    return fenced(clip(describe_change(before, after), 2000), "diff")
+        return _SECRET
+    return fenced(clip(describe_change(before, after), _MAX_DIFF_CHARS), "diff")

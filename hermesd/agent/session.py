@@ -31,6 +31,7 @@ DELETED = "This session has been deleted. Start a new one."
 class TurnRunner:
     def __init__(self) -> None:
         self.steering: list[Sequence[Part]] | None = None  # messages for the running turn, while it takes any
+        self.daemon_stopping = False  # A waiting question is then kept, though its turn is cancelled.
         self._tasks = Tasks()
         self._turn: Task[StopReason] | None = None
         self._cancels = 0
@@ -53,8 +54,12 @@ class TurnRunner:
             return "cancelled"
         if self.busy:
             raise InvalidInput("This session is in the middle of a turn. Wait for it, or cancel it first.")
-        self.steering, self._turn = [], self._tasks.start(work(), awaited=True)
-        return await self._turn.result() or "cancelled"
+        return await self.start(work(), awaited=True).result() or "cancelled"
+
+    def start(self, work: Coroutine[Any, Any, StopReason], *, awaited: bool = False) -> Task[StopReason]:
+        """Starts a turn at once. None may be running."""
+        self.steering, self._turn = [], self._tasks.start(work, awaited=awaited)
+        return self._turn
 
     def cancel(self) -> None:
         self._cancels += 1
@@ -88,6 +93,7 @@ class Session:
         self.deleted = False  # Once set, the running turn may finish, and nothing else is stored.
         self.state = State()
         self._models: tuple[Peer, Models] | None = None
+        self._models_failed = False
         self._committing = asyncio.Lock()
 
     @property
@@ -125,13 +131,19 @@ class Session:
         await self.tasks.stop()
         await self.jobs.end_all()
 
-    def forget_models(self, peer: Peer) -> None:
-        """Drops the models that were found for this connection, and its keys with them."""
+    def forget_models(self, peer: Peer, *, failed: bool = False) -> None:
+        """Drops the models that were found for this connection, and its keys with them.
+
+        After they have `failed`, the config is read again at the next prompt, since the user may have mended it.
+        """
+        self._models_failed |= failed
         if self._models and self._models[0] is peer:
             self._models = None
 
     async def models(self, peer: Peer) -> Models:
         """The models that this connection's keys can reach. Raises NoModel."""
+        if self._models_failed:
+            await self._follow_setup(peer)
         if self._models is None or self._models[0] is not peer:
             try:
                 self._models = peer, await anyio.to_thread.run_sync(self._find_models, peer)
@@ -162,6 +174,13 @@ class Session:
         self.info = structs.replace(self.info, title=title)
         await self.services.database.write(sessions.saving(self.info))
         self.subscribers.publish(TitleChanged(title))
+
+    async def _follow_setup(self, peer: Peer) -> None:
+        """Reads the config again, and moves to its main model if the user has changed that."""
+        config = await anyio.to_thread.run_sync(load_config, self.services.home)
+        earlier, self.config, self._models, self._models_failed = self.config.model.main, config, None, False
+        if config.model.main and config.model.main != earlier:
+            await self.configure(peer, "model", config.model.main)
 
     def _check_exists(self) -> None:
         if self.deleted and not self.turns.busy:

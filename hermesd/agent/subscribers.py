@@ -4,8 +4,11 @@ import asyncio
 import logging
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from hermesd.core.entries import Answered, CallEnded
 from hermesd.core.errors import Disconnected
+from hermesd.core.extensions import Draft
 from hermesd.core.frontend import (
     CallAllowed,
     CallStarted,
@@ -111,6 +114,16 @@ class Subscribers:
         streamed, self._streamed = self._streamed, []
         text, thought = ("".join(e.text for e in streamed if e.thought == kind) for kind in (False, True))
         return Answered(text, thought) if streamed else None
+
+    def permission(self, call_id: str) -> Permission | None:
+        """Finds the request that waits for this call."""
+        requests = (pending.request for pending in self._pending)
+        return next((x for x in requests if isinstance(x, Permission) and x.call_id == call_id), None)
+
+    def set_draft(self, call_id: str, draft: Draft) -> None:
+        for pending in self._pending:
+            if isinstance(pending.request, Permission) and pending.request.call_id == call_id:
+                pending.request = structs.replace(pending.request, draft=draft)
 
     async def ask(self, request: Permission | Question, prompter: Frontend) -> Reply:
         pending = _Pending(request, self._tasks)

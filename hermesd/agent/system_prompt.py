@@ -43,8 +43,10 @@ part of it. The result says what landed; go by that, and fix any new problems th
 Be brief and concrete, in the user's language. Cite code as path:line. End with what you changed, how you checked \
 it, and what is left. Claim only what you saw; if something failed or was not run, say so."""
 
-PLAN_MODE = (
-    "The user has chosen plan mode: investigate and propose a plan. Edits and commands that change things are refused."
+PLAN_MODE = "The user has chosen plan mode: investigate, and plan. Edits and commands that change things are refused."
+SUBMIT_PLAN = (
+    'When the plan is ready, call tool_call with the name "submit_plan" and the arguments {"plan": "…"}. If the user '
+    "approves it, you carry it out. A mere question needs no plan."
 )
 LEFT_PLAN_MODE = "The user has left plan mode. You may make changes."
 STEP_LIMIT = "This turn has used all of its steps. Call no more tools. Tell the user what is done and what remains."

@@ -26,8 +26,9 @@ class Outcome(Struct, frozen=True):
     seen: dict[str, str] = {}
     skill: str | None = None  # the skill that the text holds
     output_chars: int = 0  # how much of the text is a command's own output
-    # These two are not logged.
+    # The rest is not logged.
     rejected: bool = False  # by the user
+    answer: str = ""  # ends the turn, as the model's reply
     data: Json = {}  # the result in the form that a script gets
 
 
@@ -37,6 +38,7 @@ class Call(Struct):
     limit_chars: int  # the most that the result may hold
     effect: Effect = Reads()
     interrupted: Outcome | None = None  # what a tool wants reported if the call is cancelled
+    held: tuple[str, ...] = ()  # the later calls of its reply that wait for it
 
 
 class Tool(Struct, frozen=True):
@@ -49,6 +51,7 @@ class Tool(Struct, frozen=True):
     lenient: ClassVar[bool] = False
     owner_only: ClassVar[bool] = False  # True keeps it from subagents and scheduled runs
     scriptable: ClassVar[bool] = True  # False keeps it from scripts
+    delegates: ClassVar[bool] = False  # True says that it makes further calls, which may change things
 
     def view(self, cwd: Path) -> CallView:
         raise NotImplementedError

@@ -113,4 +113,5 @@ def _decision(request: Permission | Question, reply: Reply) -> Decided | None:
     if hunks and any(leads_to_secret(Path(hunk.path)) for hunk in request.hunks):
         refused = "\n".join(dict.fromkeys(hunk.path for hunk in hunks[:5]))
     refused = refused or (clip(request.view.command or request.view.title, 1000) if rejected else "")
-    return Decided(request.view.title, refused, reply.feedback) if refused or reply.feedback else None
+    words = "\n".join(filter(None, dict.fromkeys([*reply.reasons.values(), reply.feedback])))
+    return Decided(request.view.title, refused, words) if refused or words else None

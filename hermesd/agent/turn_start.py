@@ -37,8 +37,11 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> ModelCaller:
         # The user has heard all of it before a subagent starts.
         warnings = [*warnings, *models.unusable, *plugins.faults] if turn.top is turn else []
         await turn.commit(began)
-    if "plan" in (turn.mode, history.prompted_mode):
-        await turn.commit(Noted(system_prompt.PLAN_MODE if turn.mode == "plan" else system_prompt.LEFT_PLAN_MODE))
+    if turn.mode == "plan":
+        ending = [system_prompt.SUBMIT_PLAN] * ("submit_plan" in installed.tools(session).listings)
+        await turn.commit(Noted(" ".join([system_prompt.PLAN_MODE, *ending])))
+    elif history.prompted_mode == "plan":
+        await turn.commit(Noted(system_prompt.LEFT_PLAN_MODE))
     for feature in installed.features(session):
         await feature.before_prompt(turn, Prompted(tuple(parts)).text)
     message = await _with_attachments(turn, parts)

@@ -22,7 +22,7 @@ from hermesd.client.events import Asked, CallChanged, ClientEvent
 from hermesd.client.session_options import SessionOptions
 from hermesd.core.entries import Diff, Noticed
 from hermesd.core.errors import HermesError, NoModel
-from hermesd.core.frontend import Reply, TextStreamed
+from hermesd.core.frontend import Reply, TextStreamed, TurnChanged
 from hermesd.core.pause import PAUSE_S
 
 EXIT_ERROR, EXIT_REFUSED, EXIT_LIMIT, EXIT_NO_MODEL, EXIT_CANCELLED = 1, 3, 4, 5, 130
@@ -96,9 +96,10 @@ class PromptRunner:
         self._client = client = Client()
         # Attaching would draw the turn's open question here, where it might be refused unseen.
         if (found := options.find(client)) and found.running:
-            raise HermesError(f"That session is in a turn. `hermesd chat --session {found.session_id}` follows it.")
-        client.on_event = lambda event: self._handle(client, event)
+            raise _in_a_turn(found.session_id)
+        client.on_event = lambda event: self._while_opening(client, event)
         options.open(client, found, set_up_model if self._interactive else None, replay=False)
+        client.on_event = lambda event: self._handle(client, event)
         if not options.worktree:
             return self._prompt(client, text, aside=False)
         if self._prompt(client, "/worktree", aside=True) != "end_turn":
@@ -150,6 +151,11 @@ class PromptRunner:
             self._mid_line = False
             say("")
 
+    def _while_opening(self, client: Client, event: ClientEvent) -> None:
+        if event == TurnChanged(running=True):  # Its question has outlived a daemon.
+            raise _in_a_turn(client.session_id)
+        self._handle(client, event)
+
     def _handle(self, client: Client, event: ClientEvent) -> None:
         match event:
             case TextStreamed(text, thought=False) if self._aside:
@@ -178,7 +184,7 @@ class PromptRunner:
         if isinstance(dialog, QuestionDialog):
             return _ask(dialog) if self._interactive else Reply()
         self._dialogs[dialog.request.call_id] = dialog
-        if dialog.request.advisory:
+        if dialog.request.advisory or dialog.request.view.kind == "switch_mode":  # A plan is an answer as it is.
             return _ask(dialog) if self._interactive else dialog.choose("n", "", unattended=True)
         if self._interactive:
             reply = _ask(dialog)
@@ -196,6 +202,10 @@ class PromptRunner:
             (output, diffs), failed = left, call.status == "failed"
             say(f"{'✗' if failed else '✓'} {call.view.title}", err=True, fg="red" if failed else None, dim=not failed)
             _show_details(diffs, output[-_LAST_LINES:], dim=True)
+
+
+def _in_a_turn(session_id: str) -> HermesError:
+    return HermesError(f"That session is in a turn. `hermesd chat --session {session_id}` follows it.")
 
 
 def _show_dialog(dialog: Dialog) -> None:

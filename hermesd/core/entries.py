@@ -13,7 +13,7 @@ from hermesd.core.config import Effort, Mode
 GrantKind = Literal[
     "edits", "command", "language-server", "no-language-server", "tool", "host", "mcp-server", "no-mcp-server"
 ]
-CallKind = Literal["read", "edit", "search", "execute", "think", "fetch", "other"]
+CallKind = Literal["read", "edit", "search", "execute", "think", "fetch", "switch_mode", "other"]
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -271,11 +271,41 @@ class Decided(Record, frozen=True, tag="decided"):
     words: str = ""
 
 
+class Waited(Record, frozen=True, tag="waited"):
+    """A call has done nothing yet, and waits for the user. If the daemon stops, it is asked again."""
+
+    call_id: str
+    held: tuple[str, ...]  # the later calls that cannot start before it has ended
+    turn: int  # the position at which its turn began
+    limit_chars: int  # the room for each result
+
+
+class HunkChoice(Record, frozen=True):
+    accepted: bool
+    reason: str = ""
+
+
+class Drafted(Record, frozen=True, tag="drafted"):
+    """What the user has decided so far about the call that waits."""
+
+    call_id: str
+    hunks: dict[str, HunkChoice] = {}  # by a key made from the hunk's content
+    feedback: str = ""
+    by_hunk: bool = False  # they are being asked about one hunk at a time
+
+
+class Resolved(Record, frozen=True, tag="resolved"):
+    """The call that waited has its answer, and may have effects from here on."""
+
+    call_id: str
+
+
 class Rewrote(Record, frozen=True, tag="rewrote"):
     """Lines of an accepted edit were changed soon after, by the user or by a formatter."""
 
     path: str
     diff: str
+    in_review: bool = False  # the user changed them before accepting the edit
 
 
 class Reflected(Record, frozen=True, tag="reflected"):
@@ -298,4 +328,5 @@ Message = Prompted | Answered | CallEnded
 _Context = Began | Noted | Planned | Rewound | Compacted | Described  # These shape what else the model is sent.
 _Setting = Spec | Configured | Isolated
 _Learning = Decided | Rewrote | Reflected
-Entry = Message | _Context | _Setting | _Learning | Noticed | Commanded | Edited | Spent | Unreadable
+_Asking = Waited | Drafted | Resolved
+Entry = Message | _Context | _Setting | _Learning | _Asking | Noticed | Commanded | Edited | Spent | Unreadable

@@ -19,6 +19,10 @@ class NoModel(HermesError):
     """No model can be used until the user sets one up."""
 
 
+class KeyRefused(HermesError):
+    """The provider refused the user's key or account, so another key or provider is needed."""
+
+
 class StorageError(HermesError):
     pass
 

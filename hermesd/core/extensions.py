@@ -99,6 +99,12 @@ class PromptMeta(Shape, frozen=True):
     editor: EditorState | None = None
 
 
+class ErrorMeta(Shape, frozen=True):
+    """`data.hermesd` of an error response."""
+
+    setup: Annotated[bool, Meta(description="There is no model, or its key was refused: offer `hermesd setup`")]
+
+
 class SessionMeta(Shape, frozen=True):
     """`_meta.hermesd` of a session in `session/list`, present while a turn runs."""
 

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from hermesd.core.entries import CallView, Diff, Entry
-from hermesd.core.extensions import Hunk
+from hermesd.core.extensions import Draft, Hunk
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 
@@ -70,6 +70,9 @@ class Permission(Struct, frozen=True):
     hunks: tuple[Hunk, ...] = ()
     notes: tuple[str, ...] = ()
     advisory: bool = False  # the work goes on just as well if it is refused
+    draft: Draft | None = None  # what the user had decided when they were last asked
+    editable: tuple[str, ...] = ()  # the files whose text the user may change before accepting
+    part_of_edit: bool = False  # it is about one hunk of a larger edit
 
 
 class Question(Struct, frozen=True):
@@ -83,6 +86,8 @@ class Reply(Struct, frozen=True):
     accepted_hunks: frozenset[str] | None = None
     feedback: str = ""
     unattended: bool = False  # a program answered, so nothing is to be learned from it
+    reasons: dict[str, str] = {}  # by hunk
+    edited: dict[str, str] = {}  # by path, the whole text that the user wants in place of the proposed one
 
 
 class Buffers(Protocol):

@@ -59,7 +59,7 @@ class Verdict(Struct, frozen=True):
 _RUN = Verdict("run")
 _PLANNING = Verdict(
     "refuse",
-    "Plan mode changes nothing, so this did not run. Go on reading, then present a plan; the user can switch modes.",
+    "Plan mode changes nothing, so this did not run. Go on reading, then give your plan to submit_plan.",
 )
 
 

@@ -70,7 +70,7 @@ class Router:
         self._resting: dict[tuple[str, str, str | None], tuple[float, ProviderError]] = {}
 
     async def complete(self, chain: Sequence[Target], caller: Caller, attempts: int | None = None) -> Completion:
-        failures = []
+        failures, status = [], None
         for target, successor in zip(chain, [*chain[1:], None], strict=True):
             try:
                 if successor and (resting := self._rest(target, None)):
@@ -79,6 +79,7 @@ class Router:
                 return await self._retry(target, caller, tries, last=successor is None)
             except ProviderError as error:
                 caller.discard()
+                status = error.status
                 failures.append(_explain(target, error, self.advice))
                 if successor:
                     if error.transient and not self._rest(target, None):
@@ -86,7 +87,7 @@ class Router:
                     await caller.notify(f"{failures[-1]} Using {successor.name} instead.")
                 elif error.transient and (error.retry_after_s or 0) > MAX_WAIT_S:
                     failures.append(f"It asks for a wait of {error.retry_after_s:,.0f} s.")
-        raise ProviderError(" ".join(failures))
+        raise ProviderError(" ".join(failures), status)
 
     async def ask(self, target: Target, build: Callable[[Traits], Request], attempts: int = 1) -> Answered:
         """Asks a question whose answer is not streamed. One that overflows is built again, for a smaller window."""

@@ -13,6 +13,7 @@ from hermesd.tools.planning import Clarify, TodoTool
 from hermesd.tools.read_file import ReadFile
 from hermesd.tools.scripting import ExecuteCode
 from hermesd.tools.search_files import SearchFiles
+from hermesd.tools.submit_plan import SubmitPlan
 from hermesd.tools.terminal import ProcessTool, Terminal
 from hermesd.tools.tool_search import ToolSearch
 from hermesd.tools.web.extract import WebExtract
@@ -31,7 +32,7 @@ FEATURES = [
 TOOLSETS: Mapping[str, Sequence[type[Tool]]] = {
     "file": (ReadFile, WriteFile, Patch, SearchFiles, LanguageServerTool),
     "terminal": (Terminal, ProcessTool),
-    "planning": (TodoTool, Clarify),
+    "planning": (TodoTool, Clarify, SubmitPlan),
     "web": (WebSearch, WebExtract),
     "scripts": (ExecuteCode,),
     "": (ToolSearch,),  # in no set, so that it cannot be switched off

@@ -15,7 +15,7 @@ from hermesd.agent import Application, Command, Operation, Session, Turn, contex
 from hermesd.agent.compaction import THRESHOLD
 from hermesd.agent.model_call import ModelCaller
 from hermesd.core.config import EFFORTS, MODES
-from hermesd.core.entries import Answered, CallEnded, Configured, Prompted
+from hermesd.core.entries import Answered, CallEnded, Configured, Part, Prompted, Text
 from hermesd.core.errors import InvalidInput
 from hermesd.core.frontend import Peer
 from hermesd.core.text import Json, count, one_line
@@ -142,11 +142,18 @@ async def _fork(turn: Turn, title: str) -> str:
     return f'Forked as "{title}", session {fork.id}. Open it from the session list. Both work on the same files.'
 
 
+async def _retry(turn: Turn, _: str) -> str | list[Part]:
+    if not turn.history.prompts():
+        return "There is nothing to retry."
+    return [Text("Your last turn may have been cut short. Go on with it from where it stopped.")]
+
+
 COMMANDS = (
     Command("help", "List the commands", _help),
     Command("mode", "Show or set what runs without asking", _mode, "ask | accept-edits | plan | auto"),
     Command("model", "Show or set the model", _model, "provider/model"),
     Command("effort", "Show or set the reasoning effort", _effort, "level"),
+    Command("retry", "Go on with a turn that failed or was stopped", _retry),
     Command("fork", "Copy this session, to try another way", _fork, "title"),
     Command("compact", "Summarise older messages now", _compact, "what to focus on"),
     Command("context", "Show what fills the model's context", _context),

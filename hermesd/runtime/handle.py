@@ -6,11 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from hermesd.agent import Command, Session, Turn, checks, installed, loop
+from hermesd.agent import Command, Session, Turn, checks, installed, loop, questions
 from hermesd.agent.session import DELETED
 from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Answered, Configured, Entry, Part, Planned
 from hermesd.core.errors import NotFound
+from hermesd.core.extensions import Draft
 from hermesd.core.frontend import Event, Frontend, Peer, StopReason, TextStreamed, TitleChanged, TurnChanged
 from hermesd.languages.problems import Problem
 from hermesd.runtime import commands, messages
@@ -61,7 +62,8 @@ class SessionHandle(Struct, frozen=True):
     async def attach(self, frontend: Frontend, pace: Callable[[], Awaitable[None]] | None = None) -> None:
         """Sends the frontend all events from now on.
 
-        Given `pace`, which waits for the frontend to catch up, it replays the conversation so far first.
+        Given `pace`, which waits for the frontend to catch up, it replays the conversation so far first. A question
+        that was waiting when the daemon stopped is asked again.
         """
         session, history, subscribers = self._session, self._session.history, self._session.subscribers
         if pace:
@@ -80,6 +82,7 @@ class SessionHandle(Struct, frozen=True):
         for state in (history.todos and Planned(history.todos), subscribers.usage, title and TitleChanged(title)):
             if pace and state:
                 frontend.publish(state)
+        messages.resume(session, frontend)
         if session.turns.busy:
             frontend.publish(TurnChanged(True))
         subscribers.join(frontend)
@@ -112,6 +115,9 @@ class SessionHandle(Struct, frozen=True):
 
     def steer(self, parts: Sequence[Part]) -> bool:
         return messages.steer(self._session, parts)
+
+    async def save_draft(self, call_id: str, draft: Draft) -> None:
+        await questions.save_draft(self._session, call_id, draft)
 
     def cancel(self) -> None:
         self._session.turns.cancel()

@@ -118,6 +118,7 @@ class LiveSessions:
     async def close(self) -> None:
         async with anyio.create_task_group() as group:
             for session in self.live.values():
+                session.turns.daemon_stopping = True
                 group.start_soon(self._close, session)
         for tasks in list(self._tasks.values()):
             await tasks.stop()
@@ -164,7 +165,8 @@ class LiveSessions:
         async for _, entry in sessions.read_log(services.database, session_id):
             history.append(entry)
         session = await self._made(info, history)
-        for call in list(history.open_calls.values()):
+        unstarted = history.unstarted_calls()
+        for call in [call for call in history.open_calls.values() if call not in unstarted]:
             await session.commit(CallEnded(call.id, False, UNKNOWN_OUTCOME, _view(session, call)))
         return session
 

@@ -10,8 +10,9 @@ from functools import partial
 from hermesd.agent import Session, Turn, installed, loop
 from hermesd.agent.session import DELETED
 from hermesd.core.entries import Commanded, Noticed, Part, Prompted, Text
-from hermesd.core.errors import HermesError, InvalidInput, NotFound, StorageError, TurnFailed
+from hermesd.core.errors import HermesError, InvalidInput, KeyRefused, NotFound, StorageError, TurnFailed
 from hermesd.core.frontend import Frontend, StopReason, TurnChanged
+from hermesd.providers.exchange import ProviderError
 from hermesd.runtime import commands
 
 logger = logging.getLogger(__name__)
@@ -37,10 +38,20 @@ def steer(session: Session, parts: Sequence[Part]) -> bool:
 
 
 async def run_turn(session: Session, frontend: Frontend, work: _Work) -> StopReason:
-    return await session.turns.run(partial(_run, session, frontend, work))
+    reason = await session.turns.run(partial(_run, session, frontend, work, frontend))
+    if session.turns.daemon_stopping and session.history.waiting:
+        raise HermesError("The daemon has stopped. Open the session again, and its question is asked again.")
+    return reason
 
 
-async def _run(session: Session, frontend: Frontend, work: _Work) -> StopReason:
+def resume(session: Session, frontend: Frontend) -> None:
+    """Goes on with the turn whose question was waiting when the daemon stopped, if there is one."""
+    if (waited := session.history.waiting) and not (session.turns.busy or session.turns.daemon_stopping):
+        session.turns.start(_run(session, frontend, partial(loop.resume, waited=waited), None))
+
+
+async def _run(session: Session, frontend: Frontend, work: _Work, prompter: Frontend | None) -> StopReason:
+    """Runs the work as a turn. A failure is raised for the prompter, and shown to everybody else."""
     turns, turn, reason = session.turns, None, None
     session.subscribers.publish(TurnChanged(True))
     try:
@@ -53,9 +64,9 @@ async def _run(session: Session, frontend: Frontend, work: _Work) -> StopReason:
         return "cancelled" if turns.cancelling else reason
     except Exception as error:
         failure = _explained(error)
-        session.forget_models(frontend.peer)  # The user may mend a key before trying again.
+        session.forget_models(frontend.peer, failed=isinstance(failure, ProviderError | KeyRefused))
         try:
-            await session.commit(Noticed(str(failure)), skip=frontend)
+            await session.commit(Noticed(str(failure)), skip=prompter)
         except HermesError:
             logger.warning("A failed turn could not be logged: %s", failure)
         raise failure from None
@@ -109,6 +120,8 @@ async def _run_command(turn: Turn, name: str, argument: str) -> str | Sequence[P
 def _explained(error: BaseException) -> HermesError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, ProviderError) and error.status in (401, 402, 403):
+        return KeyRefused(str(error))
     if isinstance(error, HermesError):
         return error
     logger.error("A turn failed", exc_info=error)

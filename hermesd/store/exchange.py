@@ -13,7 +13,20 @@ import msgspec
 from anyio import to_thread
 from msgspec.structs import replace
 
-from hermesd.core.entries import Answered, Configured, Edited, Entry, Folder, Isolated, Noted, Prompted, Spec, Text
+from hermesd.core.entries import (
+    Answered,
+    Configured,
+    Edited,
+    Entry,
+    Folder,
+    Isolated,
+    Noted,
+    Prompted,
+    Resolved,
+    Spec,
+    Text,
+    Waited,
+)
 from hermesd.core.errors import InvalidInput, NotFound
 from hermesd.core.text import listed, one_line, parse_json
 from hermesd.store import edits, sessions
@@ -150,6 +163,8 @@ def _tamed(entry: Entry, cwd: str) -> Entry:
         return Spec(cwd)
     if isinstance(entry, Configured):
         return replace(entry, mode=None, tools={name: on for name, on in entry.tools.items() if not on})
+    if isinstance(entry, Waited):  # Merely opening the session would go on with its turn.
+        return Resolved(entry.call_id)
     if isinstance(entry, Edited):
         return _confined(entry, cwd)
     return Isolated() if isinstance(entry, Isolated) else entry

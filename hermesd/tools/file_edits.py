@@ -15,6 +15,7 @@ from hermesd.core.errors import HermesError, InvalidInput
 from hermesd.core.tasks import offload
 from hermesd.core.text import clip, fenced, listed
 from hermesd.policy.gate import Edits, Effect
+from hermesd.policy.paths import leads_to_secret
 from hermesd.tools.read_file import missing
 from hermesd.workspace import diffing, guards, matching, notebooks, patch_format
 from hermesd.workspace.content import Content, size_of
@@ -59,7 +60,8 @@ class WriteFile(Tool, frozen=True):
             wanted, _ = written(view.path, old, wanted)
         text, remarks = written(view.path, old, turn.session.seen.overwrite(view.real, old, wanted))
         if kept := clip(diffing.unified(wanted, text), 2000) if text != to_lf(wanted) else "":
-            remarks.append(f"It had changed since you read it, and that was kept:\n{fenced(kept, 'diff')}")
+            changes = "." if leads_to_secret(view.path) else f":\n{fenced(kept, 'diff')}"
+            remarks.append(f"It had changed since you read it, and that was kept{changes}")
         # A file with no line ending yet has no habit to keep.
         fitted = diffing.with_endings_of(old, text) if kept or "\n" in to_lf(old) else wanted
         return Proposal([Change(view.path, view.real, view.content, view.content.with_text(fitted))], remarks)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from hermesd.agent import Call, HarmlessTool, Outcome
+from hermesd.agent import Call, HarmlessTool, Outcome, questions
 from hermesd.core.entries import CallView, Planned, Todo
 from hermesd.core.errors import InvalidInput
 from hermesd.core.frontend import Question
@@ -64,7 +64,8 @@ class Clarify(HarmlessTool, frozen=True):
         return CallView(one_line(self.question, 300))
 
     async def run(self, call: Call) -> Outcome:
-        reply = await call.turn.ask(Question(call.id, self.question, self.choices))
+        async with call.turn.asking, questions.waiting(call):
+            reply = await call.turn.ask(Question(call.id, self.question, self.choices))
         if reply.choice or reply.feedback:
             return Outcome(f"The user answered: {reply.choice or ''} {reply.feedback}".strip())
         return Outcome("No answer yet. Put the question in your reply and end your turn; the user will write back.")

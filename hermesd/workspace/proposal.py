@@ -1,7 +1,7 @@
 """An unapplied change to some files, and the hunks into which a reviewer can split it."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -77,6 +77,22 @@ class Proposal:
                 change = structs.replace(change, result=change.base.with_text(text))
             changes.append(change)
         return Proposal(changes, self.remarks)
+
+    def shown_whole(self, diffs: Sequence[Diff]) -> tuple[str, ...]:
+        """The text files of which these diffs hold all of the new text, so that a reviewer can edit it."""
+        texts = {diff.path: diff.new_text for diff in diffs}
+        textual = (x for x in self.changes if x.result and x.result.text is not None)
+        return tuple(str(x.path) for x in textual if texts.get(str(x.path)) == x.texts[1])
+
+    def with_texts(self, whole: "Proposal", texts: Mapping[str, str]) -> "Proposal":
+        """Gives some files of `whole`, of which this is a part, a reviewer's text. Encodings and endings stay."""
+        changes = {change.path: change for change in self.changes}
+        for change in whole.changes:
+            if (text := texts.get(str(change.path))) is not None and change.result:
+                earlier = (change.origin or change).base or change.result
+                fitted = diffing.with_endings_of(earlier.text or "", to_lf(text))
+                changes[change.path] = structs.replace(change, result=change.result.with_text(fitted))
+        return Proposal([changes[x.path] for x in whole.changes if x.path in changes], self.remarks)
 
     @cached_property
     def _pieces(self) -> list[tuple[Hunk, int, diffing.Splice | None]]:

@@ -157,6 +157,7 @@ class DelegateTask(Tool, frozen=True):
     name = "delegate_task"
     listed = False
     scriptable = False
+    delegates = True
     goal: str = ""
     context: str = ""
     tasks: Annotated[tuple[Subtask, ...], Meta(max_length=20)] = ()

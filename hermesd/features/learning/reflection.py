@@ -105,6 +105,8 @@ def gather(log: Iterable[tuple[int, Entry]], *, with_reads: bool = False) -> dic
                 found[position] = Evidence("review", "\n".join(filter(None, parts)))
             case Edited(action="undo" | "rewind"):
                 found[position] = Evidence("review", f"Undid the edits to {', '.join(f.path for f in entry.files)}")
+            case Rewrote(path, diff, in_review=True):
+                found[position] = Evidence("review", f"Changed the agent's edit to {path} before accepting it:\n{diff}")
             case Rewrote(path, diff):
                 found[position] = Evidence("rewrite", f"{path}\n{diff}")
             case Answered() if entry.text:

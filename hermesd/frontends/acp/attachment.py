@@ -110,13 +110,14 @@ class Attachment:
         call = call_fields(request.call_id, request.view) | {"content": call_content(request.diffs, request.notes)}
         options = [{"optionId": option.id, "name": option.name, "kind": option.kind} for option in request.options]
         params: Json = {"sessionId": self.session.id, "toolCall": call, "options": options}
-        if meta := msgspec.to_builtins(extensions.PermissionMeta(list(request.hunks), request.advisory)):
+        ours = extensions.PermissionMeta(list(request.hunks), request.advisory, request.draft, list(request.editable))
+        if meta := msgspec.to_builtins(ours):
             params["_meta"] = {"hermesd": meta}
         answer = msgspec.convert(await self._client.request("session/request_permission", params), _Answer)
         extra = (answer.meta and answer.meta.hermesd) or extensions.PermissionReplyMeta()
         accepted = None if extra.accepted_hunks is None else frozenset(extra.accepted_hunks)
         choice = answer.outcome.optionId if answer.outcome.outcome == "selected" else None
-        return Reply(choice, accepted, extra.feedback or "", extra.unattended)
+        return Reply(choice, accepted, extra.feedback or "", extra.unattended, extra.reasons, extra.edited_files)
 
     async def _question(self, question: Question) -> Reply:
         if self._client.abilities.forms:

@@ -17,7 +17,7 @@ from hermesd import __version__
 from hermesd.core import extensions
 from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Part, Spec
-from hermesd.core.errors import HermesError, InvalidInput, NoModel, NotFound
+from hermesd.core.errors import HermesError, InvalidInput, KeyRefused, NoModel, NotFound
 from hermesd.core.frontend import Peer
 from hermesd.core.text import Json
 from hermesd.frontends.acp.attachment import Attachment, ConnectedClient
@@ -86,6 +86,8 @@ class _AcpServer:
         try:
             if method in self._runtime.operations:
                 return dict(msgspec.to_builtins(await self._runtime.operate(method, self._client.peer, params or {})))
+            if method == "_hermesd/draft":
+                return await self._draft(msgspec.convert(params or {}, extensions.DraftRequest))
             if method not in self._methods:
                 raise RequestError(-32601, f"hermesd has no method {method[:100]}.")
             model, handler = self._methods[method]
@@ -94,7 +96,9 @@ class _AcpServer:
         except (pydantic.ValidationError, msgspec.ValidationError) as error:
             raise RequestError(-32602, f"Invalid params for {method}: {_fault(error)}") from None
         except HermesError as error:
-            raise RequestError(_CODES.get(type(error), -32603), str(error)) from None
+            meta = msgspec.to_builtins(extensions.ErrorMeta(setup=True))
+            data = {"hermesd": meta} if isinstance(error, NoModel | KeyRefused) else None
+            raise RequestError(_CODES.get(type(error), -32603), str(error), data) from None
         except (RequestError, ConnectionError):
             raise
         except Exception as error:
@@ -115,7 +119,7 @@ class _AcpServer:
             extensions="hermesd" in meta,
         )
         public = [name for name in self._runtime.operations if not name.startswith("_hermesd/cli/")]
-        ours = extensions.AgentCapabilities(True, [*public, "_hermesd/steer"], notifications=["_hermesd/turn"])
+        ours = extensions.AgentCapabilities(True, [*public, "_hermesd/steer", "_hermesd/draft"], ["_hermesd/turn"])
         return {
             "protocolVersion": 1,
             "agentInfo": {"name": "hermesd", "title": "hermesd", "version": __version__},
@@ -210,6 +214,11 @@ class _AcpServer:
     async def _steer(self, request: schema.PromptRequest) -> Json:
         attachment, parts = await self._in_order(request.session_id, request.prompt)
         return {"queued": attachment.session.steer(parts)}
+
+    async def _draft(self, request: extensions.DraftRequest) -> Json:
+        attachment, _ = await self._in_order(request.session_id)
+        await attachment.session.save_draft(request.tool_call_id, request.draft)
+        return {}
 
     async def _cancel(self, request: schema.CancelNotification) -> Json:
         with contextlib.suppress(NotFound):

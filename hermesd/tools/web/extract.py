@@ -78,7 +78,7 @@ class WebExtract(Tool, frozen=True):
                 url = _checked(urljoin(str(url), response.headers["location"]), turn)
                 if url.authority not in approved:
                     view = CallView(f"Follow a redirect from {source} to {url.authority}", "fetch")
-                    remarks += await authorise(turn, call.id, view, _fetching([url]))
+                    remarks += await authorise(call, view, _fetching([url]), started=True)
                     approved.add(url.authority)
             except (HermesError, ValueError) as error:
                 raise HermesError(f"{source} redirects elsewhere, and that was not followed. {error}") from None
