@@ -15,9 +15,11 @@ from hermesd.agent.subscribers import Subscribers
 from hermesd.core.config import EFFORTS, MODES, Config, Effort, Mode
 from hermesd.core.entries import Configured, Entry, Part
 from hermesd.core.errors import InvalidInput, NoModel, NotFound
+from hermesd.core.extensions import EditorState
 from hermesd.core.frontend import Frontend, Peer, StopReason, TitleChanged
 from hermesd.core.tasks import Task, Tasks
 from hermesd.environments.jobs import Jobs
+from hermesd.providers.presets import key_variables
 from hermesd.providers.targets import Models, resolve_models, target_named
 from hermesd.settings import load_config
 from hermesd.store import images, sessions
@@ -90,6 +92,7 @@ class Session:
         self.jobs = Jobs()
         self.seen = Seen(history.seen)
         self.notices: list[str] = []  # to give at the next prompt, when the editor is sure to be listening
+        self.editor: EditorState | None = None  # what came with the latest message, until the model is told
         self.deleted = False  # Once set, the running turn may finish, and nothing else is stored.
         self.state = State()
         self._models: tuple[Peer, Models] | None = None
@@ -111,6 +114,11 @@ class Session:
     @property
     def effort(self) -> Effort:
         return self.history.effort or self.config.model.effort
+
+    def command_env(self, peer: Peer) -> dict[str, str]:
+        """Returns the connection's variables without the providers' keys."""
+        hidden = key_variables(self.config)
+        return {name: value for name, value in peer.env.items() if name not in hidden} | self.services.child_env
 
     async def commit(self, entry: Entry, also: Sequence[Statement] = (), *, skip: Frontend | None = None) -> None:
         """Stores the entry, then publishes it. No cancellation comes between the two."""

@@ -1,6 +1,6 @@
 """What the model is instructed: the system prompt, and later the instructions of each subfolder that it works in.
 
-The prompt is built once for a session, so nothing in it may go stale within one.
+The prompt is built once for a session, so whatever in it can go stale says that it is about the start.
 """
 
 import datetime
@@ -11,12 +11,11 @@ from pathlib import Path
 from anyio import to_thread
 from msgspec import structs
 
-from hermesd.agent import installed
+from hermesd.agent import bearings, installed
 from hermesd.agent.instructions import Instructions, folders_towards, of_folder
 from hermesd.agent.turn import Turn
 from hermesd.core.entries import Began, Noted
 from hermesd.core.text import scrub
-from hermesd.workspace import git
 
 _IDENTITY = """\
 You are hermesd, a coding agent working in the user's editor, on their real files.
@@ -52,12 +51,13 @@ LEFT_PLAN_MODE = "The user has left plan mode. You may make changes."
 STEP_LIMIT = "This turn has used all of its steps. Call no more tools. Tell the user what is done and what remains."
 
 
-async def build(turn: Turn) -> tuple[Began, list[str]]:
+async def build(turn: Turn, bearings_bytes: int) -> tuple[Began, list[str]]:
     """Returns the prompt with a record of what it holds, and warnings for the user."""
     session, instructions = turn.session, Instructions(turn.home, {})
     on, fixed = installed.tools(session).listings, session.services.state(installed.Installed).listings
     further = [x.spec.name for x in fixed if x.spec.name in on and not x.listed]
     setting, ending = await to_thread.run_sync(_read, turn, further, instructions)
+    setting += f"\n{await bearings.describe(turn, bearings_bytes)}"
     began = Began(f"{_IDENTITY}\n\n{setting}", instructions=instructions.digests)
     for feature in installed.features(session):
         began = await feature.system_prompt(turn, began)
@@ -69,7 +69,7 @@ def _read(turn: Turn, further_tools: list[str], instructions: Instructions) -> t
     cwd, *others = turn.territory.roots
     setting = [
         "# Setting",
-        f"Working directory: {cwd}" + (" (in a git repository)" if git.work_tree(cwd) else ""),
+        f"Working directory: {cwd}",
         *(f"Also in the workspace: {root}" for root in others),
         f"System: {platform.system()}. The session began on {datetime.date.today()}.",
         f"Further tools, through tool_search: {', '.join(further_tools)}.",

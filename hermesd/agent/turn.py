@@ -11,7 +11,6 @@ from hermesd.core.frontend import Event, Frontend, Permission, Question, Reply
 from hermesd.core.text import clip
 from hermesd.knowledge.authoring import Author
 from hermesd.policy.paths import Territory, leads_to_secret
-from hermesd.providers.presets import key_variables
 from hermesd.providers.targets import Models
 from hermesd.store import grants
 from hermesd.workspace import diffing, git, worktrees
@@ -37,8 +36,7 @@ class Turn:
             except NotFound:
                 self.cwd = self.home / "worktrees" / "removed"  # A prompt then says how to go back.
         self.territory = Territory((self.cwd, *map(Path, session.info.directories)), services.home)
-        hidden = key_variables(session.config)
-        self.env: Mapping[str, str] = {k: v for k, v in peer.env.items() if k not in hidden} | services.child_env
+        self.env: Mapping[str, str] = session.command_env(peer)
         self.files = Files(services.files, peer.editor, None if name else frontend.buffers, self.territory.roots)
         self.lander = Lander(self.files, services.database, session.id, session.commit)
         self.asking = session.root.subscribers.asking

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from hermesd import plugins
-from hermesd.agent import installed, system_prompt
+from hermesd.agent import bearings, editor_note, installed, system_prompt
 from hermesd.agent.auxiliary import Auxiliary
 from hermesd.agent.model_call import ModelCaller
 from hermesd.agent.session import Session
@@ -32,8 +32,10 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> ModelCaller:
         )
     models = await turn.models()
     warnings: list[str] = []
+    editor = await editor_note.take(turn)
     if not history.began.system:
-        began, warnings = await system_prompt.build(turn)
+        taken_bytes = bearings.size(editor.text) + editor_note.FRAME_BYTES if editor else 0
+        began, warnings = await system_prompt.build(turn, bearings.MAX_BYTES - taken_bytes)
         # The user has heard all of it before a subagent starts.
         warnings = [*warnings, *models.unusable, *plugins.faults] if turn.top is turn else []
         await turn.commit(began)
@@ -44,6 +46,8 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> ModelCaller:
         await turn.commit(Noted(system_prompt.LEFT_PLAN_MODE))
     for feature in installed.features(session):
         await feature.before_prompt(turn, Prompted(tuple(parts)).text)
+    if editor:
+        await turn.commit(editor)
     message = await _with_attachments(turn, parts)
     await session.commit(message, skip=turn.frontend)
     notices, session.notices = session.notices, []
@@ -59,6 +63,8 @@ async def open_turn(turn: Turn, parts: Sequence[Part]) -> ModelCaller:
 
 async def take_steering(turn: Turn) -> None:
     while steering := turn.session.turns.steering:
+        if editor := await editor_note.take(turn):
+            await turn.commit(editor)
         message = await _with_attachments(turn, steering[0])
         del steering[0]
         await turn.commit(structs.replace(message, joined=True))

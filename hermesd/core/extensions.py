@@ -94,7 +94,7 @@ class EditorState(Shape, frozen=True):
 
 
 class PromptMeta(Shape, frozen=True):
-    """`_meta.hermesd` of a `session/prompt` request."""
+    """`_meta.hermesd` of a `session/prompt` or `_hermesd/steer` request."""
 
     editor: EditorState | None = None
 

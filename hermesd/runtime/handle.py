@@ -11,7 +11,7 @@ from hermesd.agent.session import DELETED
 from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Answered, Configured, Entry, Part, Planned
 from hermesd.core.errors import NotFound
-from hermesd.core.extensions import Draft
+from hermesd.core.extensions import Draft, EditorState
 from hermesd.core.frontend import Event, Frontend, Peer, StopReason, TextStreamed, TitleChanged, TurnChanged
 from hermesd.languages.problems import Problem
 from hermesd.runtime import commands, messages
@@ -100,7 +100,8 @@ class SessionHandle(Struct, frozen=True):
         finally:
             self.detach(frontend)
 
-    async def prompt(self, frontend: Frontend, parts: Sequence[Part]) -> StopReason:
+    async def prompt(self, frontend: Frontend, parts: Sequence[Part], editor: EditorState | None = None) -> StopReason:
+        self._session.editor = editor
         return await messages.submit(self._session, frontend, parts)
 
     async def prompt_about_code(
@@ -113,8 +114,14 @@ class SessionHandle(Struct, frozen=True):
 
         return await messages.run_turn(self._session, frontend, work)
 
-    def steer(self, parts: Sequence[Part]) -> bool:
-        return messages.steer(self._session, parts)
+    def steer(self, parts: Sequence[Part], editor: EditorState | None = None) -> bool:
+        if queued := messages.steer(self._session, parts):
+            self._session.editor = editor or self._session.editor
+        return queued
+
+    def warn(self, text: str) -> None:
+        """Tells the user something at the next prompt."""
+        self._session.notices.append(text)
 
     async def save_draft(self, call_id: str, draft: Draft) -> None:
         await questions.save_draft(self._session, call_id, draft)

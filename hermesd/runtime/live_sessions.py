@@ -12,7 +12,7 @@ import anyio
 from msgspec import structs
 
 from hermesd import plugins
-from hermesd.agent import History, Services, Session, installed
+from hermesd.agent import History, Services, Session, bearings, installed
 from hermesd.agent.context import UNKNOWN_OUTCOME
 from hermesd.agent.session import DELETED
 from hermesd.core.entries import CallEnded, CallView, Noted, Noticed, Part, Spec, ToolCall
@@ -56,6 +56,7 @@ class LiveSessions:
             services.database.set_aside = None
         # The SDK loads while the user types.
         services.tasks.start(services.router.clients.load(main, main.keys[0]))
+        bearings.look_ahead(session, session.folder, session.command_env(peer))
         return self._keep(session)
 
     async def wake(self, session_id: str) -> Session:

@@ -19,7 +19,7 @@ from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Part, Spec
 from hermesd.core.errors import HermesError, InvalidInput, KeyRefused, NoModel, NotFound
 from hermesd.core.frontend import Peer
-from hermesd.core.text import Json
+from hermesd.core.text import Json, one_line
 from hermesd.frontends.acp.attachment import Attachment, ConnectedClient
 from hermesd.frontends.acp.content import parts_of
 from hermesd.frontends.acp.updates import Abilities
@@ -47,6 +47,7 @@ class _AcpServer:
         self._opening = asyncio.Lock()
         self._reading = asyncio.Lock()  # Held while a message's images are checked, so that nothing overtakes it.
         self._closing = False
+        self._told_of_bad_state = False
         self._methods: dict[str, tuple[type[pydantic.BaseModel], Callable[[Any], Awaitable[Json]]]] = {
             "initialize": (schema.InitializeRequest, self._initialize),
             "authenticate": (schema.AuthenticateRequest, self._authenticate),
@@ -203,7 +204,7 @@ class _AcpServer:
             attachment.prompted = True
             attachment.announce_commands()
         try:
-            return {"stopReason": await attachment.session.prompt(attachment, parts)}
+            return {"stopReason": await attachment.session.prompt(attachment, parts, self._editor(attachment, request))}
         except asyncio.CancelledError:
             if not self._closing:  # A disconnect only detaches; this is $/cancel_request.
                 attachment.session.cancel()
@@ -213,7 +214,17 @@ class _AcpServer:
 
     async def _steer(self, request: schema.PromptRequest) -> Json:
         attachment, parts = await self._in_order(request.session_id, request.prompt)
-        return {"queued": attachment.session.steer(parts)}
+        return {"queued": attachment.session.steer(parts, self._editor(attachment, request))}
+
+    def _editor(self, attachment: Attachment, request: schema.PromptRequest) -> extensions.EditorState | None:
+        """Reads the editor's state. A malformed one is left out, and the user is told once."""
+        try:
+            return msgspec.convert((request.field_meta or {}).get("hermesd") or {}, extensions.PromptMeta).editor
+        except msgspec.ValidationError as error:
+            if not self._told_of_bad_state:
+                self._told_of_bad_state = True
+                attachment.session.warn(f"The model was not told what your editor shows: {one_line(str(error), 200)}")
+            return None
 
     async def _draft(self, request: extensions.DraftRequest) -> Json:
         attachment, _ = await self._in_order(request.session_id)
