@@ -1,13 +1,16 @@
 """Makes a conversation fit: first by cutting old tool output, then by summarising its middle."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
+from anyio import to_thread
 from msgspec import Struct, structs
 
-from hermesd.agent.context import Meter, NoteMessage, Placed, note, placed, summary_of
+from hermesd.agent import outline
+from hermesd.agent.context import Meter, Placed, note, placed, summary_of
 from hermesd.agent.history import History
 from hermesd.core.entries import Answered, CallEnded, Compacted, Message, Prompted, Text
-from hermesd.core.text import clip, one_line
+from hermesd.core.text import clip
 
 THRESHOLD = 0.75
 # Trimming is enough only if it frees real room; else every step would rewrite the cached prefix.
@@ -20,7 +23,9 @@ _SUMMARY_SHARE = 0.2
 _CARRIED_SHARE = 0.15
 _MAX_SUMMARY_TOKENS = 12_000
 _MIN_SUMMARY_TOKENS = 100
-_SAID, _DONE, _REMARK = "[The user said]", "[Latest calls]", "[Your last remark]"
+_OUTLINE_SHARE = 0.4
+_MAX_OUTLINE_TOKENS = 8000
+_MIN_OUTLINE_TOKENS = 400
 
 
 class Job(Struct, frozen=True):
@@ -55,8 +60,8 @@ async def compact(job: Job) -> Compacted | None:
         # Beside a very long prompt, a summary at every step would gain next to nothing.
         worthwhile = job.meter.of(middle) > 0.05 * job.window or _size(job, plan) > 0.9 * job.window
         if middle and (job.requested or worthwhile):
-            summary = await _summary(job, middle, min(_ROOM_FOR_SUMMARY * room, free / 2))
-            plan = structs.replace(summary, keep_from=tail, trim_before=plan.trim_before, pinned=pinned)
+            plan = Compacted(keep_from=tail, trim_before=plan.trim_before, pinned=pinned)
+            plan = await _summarised(job, plan, middle, min(_ROOM_FOR_SUMMARY * room, free / 2))
             plan = _with_carried(job, plan, room)
     return plan if plan != current and _size(job, plan) < before else None
 
@@ -100,33 +105,33 @@ def _tail_start(job: Job, messages: list[Placed], budget: float, last_budget: fl
     return start
 
 
-async def _summary(job: Job, middle: Sequence[Message], room: float) -> Compacted:
+async def _summarised(job: Job, plan: Compacted, middle: Sequence[Message], room: float) -> Compacted:
+    """The plan, with a summary, an outline from the log, and the open tasks."""
+
     def tokens(text: str) -> int:
         return job.meter.of([Prompted((Text(text),))]) if text else 0
 
-    current = job.history.compaction
-    earlier = summary_of(current)
+    def outlined(*, summarised: bool) -> dict[str, tuple[str, ...]]:
+        limit_chars = int(4 * outline_room)
+        while True:
+            lines = outline.of(job.history, plan, limit_chars, summarised=summarised)
+            if (size := tokens(summary_of(Compacted(outline=lines)))) <= outline_room or limit_chars < 400:
+                return lines
+            limit_chars = int(0.95 * limit_chars * outline_room / size)
+
+    current, replaced = job.history.compaction, job.meter.of(middle)
+    grown = tokens(summary_of(Compacted(outline=current.outline))) + _OUTLINE_SHARE * replaced
+    outline_room = min(max(grown, _MIN_OUTLINE_TOKENS), _MAX_OUTLINE_TOKENS, 2 * room / 3)
+    lines = await to_thread.run_sync(partial(outlined, summarised=True))
     # An update never has to be shorter than the summary that it builds on.
-    wanted = max(_SUMMARY_SHARE * (job.meter.of(middle) + tokens(earlier)), tokens(earlier))
-    limit = int(max(min(wanted, _MAX_SUMMARY_TOKENS, room), _MIN_SUMMARY_TOKENS))
-    written = await job.summarise(earlier, middle, limit)
-    result = Compacted(written) if written else _outline(current, middle, 3 * limit)
-    if (size := tokens(text := summary_of(result))) > limit:
-        limit_chars = max(len(text) * limit // size - 100, 100)
-        result = Compacted(clip(written, limit_chars)) if written else _outline(current, middle, limit_chars)
+    wanted = max(_SUMMARY_SHARE * (replaced + tokens(current.summary)), tokens(current.summary))
+    left = room - tokens(summary_of(Compacted(outline=lines)))
+    limit = int(max(min(wanted, _MAX_SUMMARY_TOKENS, left), _MIN_SUMMARY_TOKENS))
+    if not (written := await job.summarise(summary_of(current), middle, limit)):
+        lines = await to_thread.run_sync(partial(outlined, summarised=False))
+        written = current.summary or ("" if lines else "Nothing of note.")
+    if (size := tokens(written)) > limit:
+        written = clip(written, max(len(written) * limit // size - 100, 100))
     todos = "\n".join(str(todo) for todo in job.history.todos if todo.status in ("pending", "in_progress"))
-    return structs.replace(result, open_todos=clip(todos, min(max(int(room), 200), 2000)))
-
-
-def _outline(earlier: Compacted, middle: Sequence[Message], limit_chars: int) -> Compacted:
-    """A summary that needs no model. What the user said gets the most room, since it cannot be looked up again."""
-    said, remarks, done = (list(earlier.outline.get(heading, ())) for heading in (_SAID, _REMARK, _DONE))
-    said += [f"- {one_line(m.text, 400)}" for m in middle if isinstance(m, Prompted) and not isinstance(m, NoteMessage)]
-    remarks += [one_line(m.text, 600) for m in middle if isinstance(m, Answered) and m.text.strip()]
-    done += [f"- {m.view.title}{'' if m.ok else ' (failed)'}" for m in middle if isinstance(m, CallEnded)]
-    result = Compacted(clip(earlier.summary, limit_chars // 2))
-    for heading, lines, share in ((_SAID, said, 0.7), (_REMARK, remarks[-1:], 0.4), (_DONE, done, 1)):
-        left = int(share * (limit_chars - len(summary_of(result)))) - 60
-        if lines and left > 0:
-            result.outline[heading] = tuple(clip("\n".join(dict.fromkeys(lines)), left).splitlines())
-    return result if summary_of(result) else Compacted("Nothing of note.")
+    todos = clip(todos, min(max(int(room), 200), 4000))
+    return structs.replace(plan, summary=written, outline=lines, open_todos=todos)

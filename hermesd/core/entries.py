@@ -246,7 +246,7 @@ class Compacted(Record, frozen=True, tag="compacted"):
     trim_before: int = 0
     pinned: tuple[int, ...] = ()  # earlier prompts that stay word for word
     carried: str = ""  # a note with what must outlast the messages that held it, such as the skills in use
-    outline: dict[str, tuple[str, ...]] = {}  # lines by heading, for messages that no model could summarise
+    outline: dict[str, tuple[str, ...]] = {}  # lines by heading, with what the log knows of the summarised messages
     open_todos: str = ""
 
 

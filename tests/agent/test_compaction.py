@@ -8,7 +8,7 @@ import pytest
 
 from tests.knowledge.shelves import skill
 from tests.providers.wire import connect, contents, history_of
-from tests.support.editor import Refused
+from tests.support.editor import Refused, choose
 from tests.support.model import Raw, Reply, call
 
 WINDOW = 32_000
@@ -253,3 +253,40 @@ def test_a_skill_that_is_too_long_to_keep_or_was_read_as_a_file_is_named(hermesd
     editor.say("/compact")
     talk(editor, model, 1, 3)
     assert f"in your context: .agents/skills/printed/SKILL.md, long, {shelf}/read/SKILL.md." in model.requests[-1].text
+
+
+@pytest.mark.parametrize("summariser", ["Nothing happened.", Raw(400, "down")], ids=["forgetful", "failing"])
+def test_the_log_keeps_the_task_through_summaries_that_drop_everything(editor, model, project, summariser):
+    model.otherwise["small"] = summariser
+    (project / "rates.csv").write_text("7\n")
+    (project / "old.py").write_text("pass\n")
+    talk(editor, model, 1)
+    editor.say("/mode plan")
+    plan = call("tool_call", name="submit_plan", arguments={"plan": "First the parser, and then the printer."})
+    todos = [{"id": "1", "content": "Port the printer", "status": "pending"}]
+    writes = [call("write_file", path="parser.py", content="pass\n"), call("terminal", command="rm old.py")]
+    model.script(call("read_file", path="rates.csv"), plan, call("todo", todos=todos), *writes, "Half done.")
+    editor.say("Port the tax module. " + "A pasted log line.\n" * 900 + "Keep Python 3.9 working.")
+    editor.permit = lambda _: choose("reject", feedback="Never touch vendor/")
+    model.script(call("write_file", path="vendor/x.py", content=""), "Understood.")
+    editor.say("Go on")
+    talk(editor, model, 20, start=1)
+    assert len(model.asked("small")) >= 4
+    kept = "Port the tax module.", "Keep Python 3.9 working.", "Never touch vendor/", "and then the printer"
+    kept += "- parser.py (new)", "- old.py (deleted)", "- rates.csv", "Port the printer", "Question 3"
+    assert [text for text in kept if text not in model.requests[-1].text] == []
+    assert "Answer 3." not in model.requests[-1].text
+
+
+def test_an_outline_that_outgrows_its_room_says_so_and_leaves_out_what_was_rewound(editor, model):
+    model.otherwise["main"] = "Yes."
+    for number in range(60):
+        editor.say(f"Rule {number}: " + "鷺" * 200)
+    editor.say("Take this back")
+    editor.say("/rewind 61")
+    talk(editor, model, 3)
+    editor.say("/compact")
+    talk(editor, model, 1, start=3)
+    (summary,) = [text for text in contents(model.requests[-1], "user") if "[The user said]" in text]
+    assert all(text in summary for text in ("Rule 1:", "Rule 59:", "left out, for lack of room"))
+    assert "Take this back" not in summary and len(summary.encode()) // 3 < 0.15 * WINDOW
