@@ -16,6 +16,7 @@ from hermesd.core.errors import HermesError
 from hermesd.core.tasks import offload
 from hermesd.core.text import scrub
 from hermesd.policy.gate import Effect, Reads
+from hermesd.tools import pdf
 from hermesd.workspace.files import View
 from hermesd.workspace.guards import CUT_LINE, UNSAVED
 from hermesd.workspace.lines import split, to_lf
@@ -28,7 +29,7 @@ _IMAGE = re.compile(rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>G
 
 class ReadFile(Tool, frozen=True):
     """Read a text file, unsaved changes included, or look at an image. Each line comes after its number and a tab,
-    which are not part of the file."""
+    which are not part of the file. In a PDF, offset and limit count pages."""
 
     name = "read_file"
     path: str
@@ -44,7 +45,11 @@ class ReadFile(Tool, frozen=True):
 
     async def run(self, call: Call) -> Outcome:
         assert isinstance(call.effect, Reads)
-        view = await call.turn.files.open(call.effect.paths[0])  # the very path that the gate judged
+        path = call.effect.paths[0]  # the very path that the gate judged
+        # A PDF is read a page at a time, so it may be larger than any other file.
+        if path.suffix.lower() == ".pdf" and await to_thread.run_sync(pdf.is_pdf, path):
+            return await pdf.read(path, max(self.offset, 1), self.limit, call.limit_chars)
+        view = await call.turn.files.open(path)
         if view.content is None:
             raise await to_thread.run_sync(missing, view.path)
         data, text = view.content.data, view.content.text
@@ -52,6 +57,8 @@ class ReadFile(Tool, frozen=True):
             if len(data) > MAX_IMAGE_BYTES:
                 raise HermesError(f"The image is {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}. Shrink a copy.")
             return Outcome(f"The image {self.path}.", images=(Image(kind, base64.b64encode(data).decode()),))
+        if text is None and data.startswith(pdf.MARK):
+            return await pdf.read(path, max(self.offset, 1), self.limit, call.limit_chars)
         if text is None:
             raise HermesError(f"{self.path} is a binary file of {len(data):,} bytes. Inspect it with a command.")
         return await offload(len(data), self._read, call, view, text)

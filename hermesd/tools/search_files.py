@@ -120,7 +120,9 @@ class SearchFiles(Tool, frozen=True):
         options += [f"--max-columns={_MAX_LINE_CHARS}", "--max-columns-preview", f"--context={self.context}"]
         with tempfile.TemporaryDirectory() as scratch:
             texts = Texts(turn, root, scratch, left)
-            for batch in _batches(files):
+            for file in (pdfs := dict.fromkeys(file for file in files if file.lower().endswith(".pdf"))):
+                left.add("PDFs are not searched; read them with read_file", file)
+            for batch in _batches([file for file in files if file not in pdfs]):
                 paths, binaries = await texts.prepare(batch)
                 if binaries:
                     for file in sorted(await ripgrep.paths([*pattern, "-l", "--", *binaries], turn.env, [])):
