@@ -3,7 +3,7 @@
 The names below are what tools and features are built from.
 """
 
-from hermesd.agent.feature import Application, Command, Feature, Operation
+from hermesd.agent.feature import Application, Command, Feature, Operation, SessionOperation
 from hermesd.agent.history import History
 from hermesd.agent.services import Services
 from hermesd.agent.session import Session
@@ -12,5 +12,5 @@ from hermesd.agent.turn import Turn
 
 __all__ = [
     "Application", "Call", "Command", "Feature", "HarmlessTool", "History", "Listing", "Operation",
-    "Outcome", "Services", "Session", "Tool", "Turn", "resolve", "shown",
+    "Outcome", "Services", "Session", "SessionOperation", "Tool", "Turn", "resolve", "shown",
 ]  # fmt: skip

@@ -39,6 +39,11 @@ class Application(Protocol):
 
     async def submit(self, session: Session, frontend: Frontend, parts: Sequence[Part]) -> StopReason: ...
 
+    async def run_turn(
+        self, session: Session, frontend: Frontend, work: Callable[[Turn], Awaitable[StopReason]]
+    ) -> StopReason:
+        """Runs work other than a message as the session's turn."""
+
     def tasks_of(self, session_id: str) -> Tasks:
         """Returns the owner of work that outlasts the editor. It keeps the session live, until that is deleted."""
 
@@ -48,6 +53,13 @@ class Operation(Struct, frozen=True):
 
     run: Callable[[Application, Peer, Any], Awaitable[object]]
     request: type = dict
+
+
+class SessionOperation(Struct, frozen=True):
+    """A request about an open session, named by its `session_id`. It is no turn, but sees the files as one would."""
+
+    run: Callable[[Application, Turn, Any], Awaitable[object]]
+    request: type
 
 
 class Feature:
@@ -60,6 +72,7 @@ class Feature:
     tools: Sequence[type[Tool]] = ()
     commands: Sequence[Command] = ()
     operations: Mapping[str, Operation] = {}  # by method
+    session_operations: Mapping[str, SessionOperation] = {}
     has_work = False  # True keeps an idle daemon running
 
     def __init__(self, app: Application) -> None:

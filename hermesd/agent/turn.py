@@ -1,12 +1,13 @@
 """What one turn works with: the prompting editor's files and environment, and the session's state."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from hermesd.agent.session import Session
 from hermesd.core.config import Mode
 from hermesd.core.entries import Decided, Edited, Entry, Noticed
 from hermesd.core.errors import NotFound
+from hermesd.core.extensions import Hunk
 from hermesd.core.frontend import Event, Frontend, Permission, Question, Reply
 from hermesd.core.text import clip
 from hermesd.knowledge.authoring import Author
@@ -93,6 +94,16 @@ class Turn:
         return Edited((), turn=self.top.began_at, branch=git.branch_of(self.cwd))
 
 
+def refused_hunks(hunks: Sequence[Hunk], beside: Sequence[Hunk] = ()) -> str:
+    """Describes hunks for learning. Only their paths show if they, or those `beside` them, touch a secrets file."""
+    if any(leads_to_secret(Path(hunk.path)) for hunk in (*hunks, *beside)):
+        return "\n".join(dict.fromkeys(hunk.path for hunk in hunks[:5]))
+    return "".join(
+        f"{hunk.path}\n{clip(diffing.unified(clip(hunk.old_text, 600), clip(hunk.new_text, 600)), 1000)}"
+        for hunk in hunks[:5]
+    )
+
+
 def _decision(request: Permission | Question, reply: Reply) -> Decided | None:
     """Makes the entry for an answer. A plain yes, or no answer at all, gets none."""
     if isinstance(request, Question):
@@ -104,12 +115,7 @@ def _decision(request: Permission | Question, reply: Reply) -> Decided | None:
     rejected = chosen.kind.startswith("reject")
     taken = () if rejected else reply.accepted_hunks
     hunks = [hunk for hunk in request.hunks if taken is not None and hunk.id not in taken]
-    refused = "".join(
-        f"{hunk.path}\n{clip(diffing.unified(clip(hunk.old_text, 600), clip(hunk.new_text, 600)), 1000)}"
-        for hunk in hunks[:5]
-    )
-    if hunks and any(leads_to_secret(Path(hunk.path)) for hunk in request.hunks):
-        refused = "\n".join(dict.fromkeys(hunk.path for hunk in hunks[:5]))
+    refused = refused_hunks(hunks, request.hunks)
     refused = refused or (clip(request.view.command or request.view.title, 1000) if rejected else "")
     words = "\n".join(filter(None, dict.fromkeys([*reply.reasons.values(), reply.feedback])))
     return Decided(request.view.title, refused, words) if refused or words else None

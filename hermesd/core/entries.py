@@ -222,14 +222,33 @@ class Spec(Record, frozen=True, tag="spec"):
     worktree: str | None = None
 
 
+class Amendment(Record, frozen=True):
+    """New digests for one file of an earlier `Edited`, once the user has kept or reverted some hunks."""
+
+    position: int
+    index: int  # among that entry's files
+    path: str
+    before: str | None
+    kept: str | None  # `before`, with the hunks that the user has kept
+    after: str | None
+
+
+class Kept(Record, frozen=True, tag="kept"):
+    """The user has reviewed some of the agent's changes, and keeps them."""
+
+    amends: tuple[Amendment, ...]
+
+
 class Edited(Record, frozen=True, tag="edited"):
     files: tuple[FileEdit, ...]
-    action: Literal["edit", "undo", "redo", "rewind", "skip"] = "edit"  # skip: /undo found nothing of a turn to undo
+    # skip: /undo found nothing of a turn to undo
+    action: Literal["edit", "undo", "redo", "rewind", "skip", "revert"] = "edit"
     nodes: tuple[NodeEdit, ...] = ()
     lost: tuple[str, ...] = ()  # paths that a command changed or removed, and whose earlier state was not kept
     caveat: str = ""  # tells the user what else undo does not cover
     turn: int | None = None  # the position at which the turn that made the edit began; 0.1.0 did not record it
     branch: str | None = None  # the git branch that was checked out
+    amends: tuple[Amendment, ...] = ()  # for a revert: the earlier edits, as they would have been without its hunks
 
 
 class Rewound(Record, frozen=True, tag="rewound"):
@@ -328,5 +347,6 @@ Message = Prompted | Answered | CallEnded
 _Context = Began | Noted | Planned | Rewound | Compacted | Described  # These shape what else the model is sent.
 _Setting = Spec | Configured | Isolated
 _Learning = Decided | Rewrote | Reflected
+_Changing = Edited | Kept
 _Asking = Waited | Drafted | Resolved
-Entry = Message | _Context | _Setting | _Learning | _Asking | Noticed | Commanded | Edited | Spent | Unreadable
+Entry = Message | _Context | _Setting | _Learning | _Asking | Noticed | Commanded | _Changing | Spent | Unreadable

@@ -45,6 +45,7 @@ class Runtime:
         self._features = services.state(Installed).features
         # The requests that need no open session, by method.
         self.operations = OPERATIONS | {name: x for f in self._features for name, x in f.operations.items()}
+        self.session_operations = {name: x for f in self._features for name, x in f.session_operations.items()}
 
     @classmethod
     async def start(cls, home: Path, child_env: dict[str, str]) -> "Runtime":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from hermesd.agent import Command, Session, Turn, checks, installed, loop, questions
+from hermesd.agent import Command, Session, SessionOperation, Turn, checks, installed, loop, questions
 from hermesd.agent.session import DELETED
 from hermesd.core.config import McpServerConfig
 from hermesd.core.entries import Answered, Configured, Entry, Part, Planned
@@ -125,6 +125,10 @@ class SessionHandle(Struct, frozen=True):
 
     async def save_draft(self, call_id: str, draft: Draft) -> None:
         await questions.save_draft(self._session, call_id, draft)
+
+    async def operate(self, frontend: Frontend, operation: SessionOperation, request: object) -> object:
+        """Runs one of the runtime's `session_operations`."""
+        return await operation.run(self._sessions, Turn(self._session, frontend), request)
 
     def cancel(self) -> None:
         self._session.turns.cancel()

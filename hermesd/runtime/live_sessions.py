@@ -66,6 +66,9 @@ class LiveSessions:
     async def submit(self, session: Session, frontend: Frontend, parts: Sequence[Part]) -> StopReason:
         return await messages.submit(session, frontend, parts)
 
+    async def run_turn(self, session: Session, frontend: Frontend, work: messages.Work) -> StopReason:
+        return await messages.run_turn(session, frontend, work)
+
     def tasks_of(self, session_id: str) -> Tasks:
         return self._tasks[session_id]
 

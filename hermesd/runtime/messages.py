@@ -17,7 +17,7 @@ from hermesd.runtime import commands
 
 logger = logging.getLogger(__name__)
 
-_Work = Callable[[Turn], Awaitable[StopReason]]
+Work = Callable[[Turn], Awaitable[StopReason]]
 
 
 async def submit(session: Session, frontend: Frontend, parts: Sequence[Part]) -> StopReason:
@@ -37,7 +37,7 @@ def steer(session: Session, parts: Sequence[Part]) -> bool:
     return True
 
 
-async def run_turn(session: Session, frontend: Frontend, work: _Work) -> StopReason:
+async def run_turn(session: Session, frontend: Frontend, work: Work) -> StopReason:
     reason = await session.turns.run(partial(_run, session, frontend, work, frontend))
     if session.turns.daemon_stopping and session.history.waiting:
         raise HermesError("The daemon has stopped. Open the session again, and its question is asked again.")
@@ -50,7 +50,7 @@ def resume(session: Session, frontend: Frontend) -> None:
         session.turns.start(_run(session, frontend, partial(loop.resume, waited=waited), None))
 
 
-async def _run(session: Session, frontend: Frontend, work: _Work, prompter: Frontend | None) -> StopReason:
+async def _run(session: Session, frontend: Frontend, work: Work, prompter: Frontend | None) -> StopReason:
     """Runs the work as a turn. A failure is raised for the prompter, and shown to everybody else."""
     turns, turn, reason = session.turns, None, None
     session.subscribers.publish(TurnChanged(True))

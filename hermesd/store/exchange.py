@@ -20,6 +20,7 @@ from hermesd.core.entries import (
     Entry,
     Folder,
     Isolated,
+    Kept,
     Noted,
     Prompted,
     Resolved,
@@ -75,7 +76,9 @@ async def export(database: Database, session: str) -> Exported:
         if isinstance(row.entry, Prompted) or (isinstance(row.entry, Answered) and row.entry.is_message)
     ]
     files = [file for row in log if isinstance(row.entry, Edited) for file in row.entry.files]
-    digests = sorted({name for file in files for name in (file.before, file.after) if name})
+    amends = [x for row in log if isinstance(row.entry, Edited | Kept) for x in row.entry.amends]
+    sides = [*((file.before, file.after) for file in files), *((x.before, x.kept, x.after) for x in amends)]
+    digests = sorted({name for names in sides for name in names if name})
     blobs = [await edits.read_blob(database, session, name) for name in digests]
     return Exported(info.id, info.cwd, messages, info.title, log, blobs)
 

@@ -79,6 +79,12 @@ class Lander(Struct, frozen=True):
         )
         await self.record(structs.replace(entry, files=tuple(files)), [blobs])
 
+    async def store(self, contents: list[bytes | None]) -> list[str | None]:
+        """Stores contents that an entry will refer to, and returns their digests."""
+        names, blobs = await self._blobs(contents)
+        await self.database.write(blobs)
+        return names
+
     async def _recheck(self, step: Change, entry: Edited) -> _Step:
         view = await self.files.open(step.path)
         if view.real != step.real:

@@ -1,11 +1,14 @@
 """Two sessions and a user work in one folder, in any order. Each line that anyone writes is unique."""
 
 import itertools
+from pathlib import Path
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from tests.e2e.test_later_review import applied, changes, decide
+from tests.support.editor import Refused
 from tests.support.installation import commit_all
 from tests.support.model import call
 from tests.workspace.scenes import replace, shell, state, tree, turn
@@ -88,6 +91,38 @@ def test_no_content_is_ever_lost(hermesd, model, tmp_path):
             assert gone <= (set() if command == "/undo" else self.removed[who]), reply
             if reply.startswith(("Nothing was changed", "There is no")):
                 assert state(self.folder) == before, reply
+
+        @rule(
+            who=SESSIONS,
+            action=st.sampled_from(["keep", "revert", "revert"]),
+            scope=st.sampled_from(["turn", "session"]),
+            picks=st.lists(st.booleans(), min_size=1, max_size=3),
+        )
+        def review(self, who, action, scope, picks):
+            editor, before, lines = self.editors[who], state(self.folder), self.lines()
+            files = changes(editor, scope)["files"]
+            for file in files:
+                path = Path(file["path"])
+                assert file["newText"] == (path.read_text() if path.exists() else None)
+                assert applied(file["oldText"], file["hunks"]) == (file["newText"] or "")
+            hunks = [hunk for file in files for hunk in file["hunks"]]
+            if not (chosen := list(itertools.compress(hunks, itertools.cycle(picks)))):
+                return
+            try:
+                left = decide(editor, action, chosen, scope)["files"]
+            except Refused as error:
+                assert "only copy" in str(error) and state(self.folder) == before
+                return
+            assert not [hunk for file in left for hunk in file["hunks"] if hunk in chosen]
+            if action == "keep":
+                assert state(self.folder) == before
+                return
+            assert all(self.authors[line] == who for line in lines - self.lines())
+            for file in files:
+                path, rest = Path(file["path"]), [hunk for hunk in file["hunks"] if hunk not in chosen]
+                assert (path.read_text() if path.exists() else "") == applied(file["oldText"], rest)
+            # /diff has no line as the session's that the revert took out of the files.
+            assert not [line for line in lines - self.lines() if f"\n+{line}\n" in editor.say("/diff")]
 
     quick = settings(max_examples=15, stateful_step_count=30, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(Work, settings=quick)

@@ -106,7 +106,7 @@ class Skills(Feature):
 
     def after_turn(self, turn: Turn, reason: StopReason | None) -> None:
         state, entries = skills_of(turn.session), turn.history.entries[turn.began_at :]
-        undone = any(isinstance(entry, Edited) and entry.action == "undo" for entry in entries)
+        undone = any(isinstance(entry, Edited) and entry.action in ("undo", "revert") for entry in entries)
         if state.used or undone:
             used, state.used = state.used, set()
             refused = any(isinstance(entry, Decided) and entry.refused for entry in entries)

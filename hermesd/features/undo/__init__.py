@@ -1,6 +1,6 @@
 """Taking changes back, turn by turn, around whatever the user has done since."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 
 from anyio import to_thread
 from msgspec import structs
@@ -9,14 +9,14 @@ from hermesd.agent import Command, Feature, Turn, shown
 from hermesd.core.entries import Edited, FileMode, Node, Noted, Rewound, Symlink
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, fenced, one_line
-from hermesd.features.undo import plans, restore
+from hermesd.features.undo import plans, restore, review
 from hermesd.features.undo.plans import current_stacks, stacks_at
-from hermesd.features.undo.restore import changed_paths, names, remarks
+from hermesd.features.undo.restore import caveats_of, changed_paths, names, remarks
 from hermesd.workspace import diffing
 from hermesd.workspace.proposal import Change
 
 _MAX_DIFF_CHARS = 200_000
-_MAX_CAVEATS = 8
+_MAX_FAULTS = 8
 
 
 async def undo(turn: Turn, argument: str) -> str:
@@ -29,12 +29,13 @@ async def undo(turn: Turn, argument: str) -> str:
         elsewhere = _on_another_branch(turn, plan, entries)
         if changes.skipped and (elsewhere or plan.is_empty or plan.conflicts or plan.faults):
             continue
-        caveats = _caveats([*entries, *(x for position, x in stacks.caveats.items() if position >= changes.turn)])
+        caveats = caveats_of([*entries, *(x for position, x in stacks.caveats.items() if position >= changes.turn)])
         plan = plan if elsewhere else await _checked(turn, plan, entries)
         if elsewhere or plan.is_empty:
             # They stay on the stack, since they may come back: from a stash, or with a branch.
             await turn.commit(structs.replace(entry, action="skip"))
             why = [elsewhere] if elsewhere else remarks(turn, plan, "undone")
+            why = why or ["You have already reverted that turn's edits."] * changes.reverted
             return " ".join(["Nothing was changed.", *why, *caveats, "Another `/undo` goes on to the turn before."])
         landed = await restore.restore(turn, plan, entry)
         changed, notes = names(turn, changed_paths(plan)), [*remarks(turn, plan, "undone", landed), *caveats]
@@ -42,7 +43,7 @@ async def undo(turn: Turn, argument: str) -> str:
         await turn.commit(Noted(" ".join([told, *notes])))
         verb = "Partly undid" if plan.lost or plan.kept or plan.left else "Undid"
         return " ".join([f"{verb} the edits to {changed}.", *notes, "`/redo` brings them back."])
-    return " ".join(["There is nothing to undo.", *_caveats(stacks.caveats.values())])
+    return " ".join(["There is nothing to undo.", *caveats_of(stacks.caveats.values())])
 
 
 async def redo(turn: Turn, _: str) -> str:
@@ -94,7 +95,7 @@ async def diff(turn: Turn, _: str) -> str:
     ]
     lines = [fenced(clip("".join(rows), _MAX_DIFF_CHARS), "diff")] if rows else []
     lines += [f"Also changed, but not recorded: {names(turn, plan.lost)}."] if plan.lost else []
-    return "\n".join([*lines, *plan.faults[:_MAX_CAVEATS]]) or "This session has changed no file."
+    return "\n".join([*lines, *plan.faults[:_MAX_FAULTS]]) or "This session has changed no file."
 
 
 async def _checked(
@@ -114,13 +115,21 @@ def _since(turn: Turn, position: int) -> tuple[list[Edited], list[Edited], list[
         where = f"in the worktree {place_then}" if place_then else f"in {turn.session.folder}"
         how = f"`/worktree enter {place_then}`" if place_then else "`/worktree leave`"
         raise HermesError(f"Nothing was changed. That prompt was {where}. Go there first, with {how}.")
-    if place and places[None].standing.keys() != places_then[None].standing.keys():
+    if place and places[None].standing != places_then[None].standing:
         raise HermesError(
             f"Nothing was changed. Since that prompt, the session has also changed {turn.session.folder}."
         )
     now, then = places[place].standing, places_then[place].standing
-    back, again = [x for n, x in now.items() if n not in then], [x for n, x in then.items() if n not in now]
-    return back, again, _caveats([*back, *(x for n, x in places[place].caveats.items() if n > position)])
+    back = [x for n, x in now.items() if n not in then]
+    again = [_reverted_since(then, now), *(x for n, x in then.items() if n not in now)]
+    return back, again, caveats_of([*back, *(x for n, x in places[place].caveats.items() if n > position)])
+
+
+def _reverted_since(then: Mapping[int, Edited], now: Mapping[int, Edited]) -> Edited:
+    """An edit that brings back the hunks that were reverted between two times."""
+    pairs = (pair for n in then if n in now for pair in zip(then[n].files, now[n].files, strict=True))
+    last = {was.path: structs.replace(was, before=amended.after) for was, amended in pairs}
+    return Edited(tuple(last.values()))
 
 
 def _on_another_branch(turn: Turn, plan: plans.Plan, entries: Collection[Edited]) -> str | None:
@@ -129,11 +138,6 @@ def _on_another_branch(turn: Turn, plan: plans.Plan, entries: Collection[Edited]
     if branches and (plan.already or plan.conflicts):
         return f"Those edits were made on the branch {branches[-1]}. Switch to it, and they can be undone."
     return None
-
-
-def _caveats(entries: Iterable[Edited]) -> list[str]:
-    found = list(dict.fromkeys(entry.caveat for entry in entries if entry.caveat))
-    return found[:_MAX_CAVEATS] + ["More commands changed what undo does not cover."] * bool(found[_MAX_CAVEATS:])
 
 
 def _unified(name: str, reversal: Change) -> str:
@@ -151,6 +155,7 @@ def _described(node: Node | None) -> str:
 
 
 class Undo(Feature):
+    session_operations = review.OPERATIONS
     commands = (
         Command("undo", "Take back the last turn's edits", undo),
         Command("redo", "Restore what /undo took back", redo),

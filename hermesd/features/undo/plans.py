@@ -4,13 +4,25 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from anyio import to_thread
 from msgspec import Struct, structs
 
 from hermesd.agent import History, Turn
-from hermesd.core.entries import Edited, FileEdit, FileMode, Folder, Isolated, NodeEdit, Prompted, Symlink
+from hermesd.core.entries import (
+    Amendment,
+    Edited,
+    FileEdit,
+    FileMode,
+    Folder,
+    Isolated,
+    Kept,
+    NodeEdit,
+    Prompted,
+    Symlink,
+)
 from hermesd.core.errors import HermesError
 from hermesd.core.tasks import offload
 from hermesd.features.undo.nodes import node_at
@@ -28,6 +40,7 @@ class TurnChanges(Struct):
     turn: int  # the position at which the turn began
     entries: dict[int, Edited] = {}  # by position
     skipped: bool = False  # /undo found that these changes were gone, and has said so
+    reverted: bool = False  # the user has reverted some of them, which the entries no longer hold
 
     @property
     def branch(self) -> str | None:
@@ -40,6 +53,7 @@ class Stacks(Struct):
     done: list[TurnChanges] = []
     undone: list[TurnChanges] = []
     caveats: dict[int, Edited] = {}  # by position, commands that changed only what undo does not cover
+    kept: dict[tuple[int, int], str | None] = {}  # by position and index, `Amendment.kept`
 
     @property
     def standing(self) -> dict[int, Edited]:
@@ -57,6 +71,19 @@ class Stacks(Struct):
             self.done.append(self.undone.pop())
         elif entry.action in ("undo", "skip"):
             self._take_undo(entry)
+        self.amend(entry.amends)
+
+    def amend(self, amendments: Iterable[Amendment]) -> None:
+        for position, own in groupby(amendments, lambda x: x.position):
+            for changes in (x for x in self.done if position in x.entries):
+                entry = changes.entries[position]
+                files = list(entry.files)
+                # An import may have dropped some of the entry's files.
+                for x in (x for x in own if 0 <= x.index < len(files) and files[x.index].path == x.path):
+                    changes.reverted |= files[x.index].after != x.after
+                    files[x.index] = structs.replace(files[x.index], before=x.before, after=x.after)
+                    self.kept[position, x.index] = x.kept
+                changes.entries[position] = structs.replace(entry, files=tuple(files))
 
     def _take_undo(self, entry: Edited) -> None:
         at = next((n for n in reversed(range(len(self.done))) if entry.turn in (None, self.done[n].turn)), None)
@@ -83,12 +110,28 @@ def stacks_at(history: History, stop: int | None = None) -> tuple[str | None, di
             prompt = position
         elif isinstance(entry, Edited) and position in active:
             places[place].take(position, entry, prompt if entry.turn is None else entry.turn)
+        elif isinstance(entry, Kept) and position in active:
+            places[place].amend(entry.amends)
     return place, places
 
 
 def current_stacks(history: History) -> Stacks:
     place, places = stacks_at(history)
     return places[place]
+
+
+class Blobs:
+    """A session's stored contents, each read once."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._contents: dict[str | None, Content | None] = {None: None}
+
+    async def content(self, name: str | None) -> Content | None:
+        if name and name not in self._contents:
+            data = await edits.read_blob(self._turn.database, self._turn.session.id, name)
+            self._contents[name] = await offload(len(data), content_of, data)
+        return self._contents[name]
 
 
 class Plan(Struct):
@@ -130,7 +173,8 @@ async def plan(
     nodes = [NodeEdit(x.path, x.after, x.before) for entry in backward for x in reversed(entry.nodes)]
     nodes += [x for entry in forward for x in entry.nodes]
     result = Plan(left=list(leave), lost=[Path(path) for entry in backward for path in entry.lost])
-    planner = _Planner(turn, result, [x for x in files if x.path not in left], [x for x in nodes if x.path not in left])
+    files = [x for x in files if x.path not in left and x.before != x.after]  # A revert can leave nothing of a step.
+    planner = _Planner(turn, result, files, [x for x in nodes if x.path not in left])
     await planner.run(careful)
     if careful and (result.lost or left):
         planner.delete_nothing()
@@ -150,7 +194,7 @@ class _Planner:
         self._nodes: dict[str, NodeEdit] = {}  # the net change at each path
         for node in nodes:
             self._nodes[node.path] = structs.replace(self._nodes.get(node.path, node), after=node.after)
-        self._contents: dict[str | None, Content | None] = {None: None}
+        self._content = Blobs(turn).content
 
     async def run(self, careful: bool) -> None:
         for (_, blocked), steps in (await to_thread.run_sync(self._by_file)).items():
@@ -223,7 +267,7 @@ class _Planner:
         for step in steps:
             if step.source and step.source not in self._paths:
                 with contextlib.suppress(HermesError):
-                    if (await open_on_disk(Path(step.source))).saved == self._contents[step.before]:
+                    if (await open_on_disk(Path(step.source))).saved == await self._content(step.before):
                         continue
                 return True
         return any(step.only_copy for step in steps)
@@ -252,12 +296,6 @@ class _Planner:
                 kept.append(node)
                 going |= {node.path} if node.after is None else set()
         plan.nodes = kept
-
-    async def _content(self, name: str | None) -> Content | None:
-        if name and name not in self._contents:
-            data = await edits.read_blob(self._turn.database, self._turn.session.id, name)
-            self._contents[name] = await offload(len(data), content_of, data)
-        return self._contents[name]
 
 
 def _is_folder(path: str) -> bool:

@@ -21,12 +21,19 @@ from hermesd.workspace.proposal import Proposal, describe_change, logged_diffs
 
 _MAX_NAMED = 20
 _MAX_DIFFS = 200
+_MAX_CAVEATS = 8
 _TAKE = Option("allow", "Undo these too", "allow_once")
 _LEAVE = Option("reject", "Leave these", "reject_once")
 
 
 def names(turn: Turn, paths: Iterable[Path]) -> str:
     return listed((shown(turn.cwd, path) for path in paths), _MAX_NAMED)
+
+
+def caveats_of(entries: Iterable[Edited]) -> list[str]:
+    """What these entries say that undo does not cover."""
+    found = list(dict.fromkeys(entry.caveat for entry in entries if entry.caveat))
+    return found[:_MAX_CAVEATS] + ["More commands changed what undo does not cover."] * bool(found[_MAX_CAVEATS:])
 
 
 async def refuse_if_unsafe(turn: Turn, plan: Plan) -> None:

@@ -87,6 +87,10 @@ class _AcpServer:
         try:
             if method in self._runtime.operations:
                 return dict(msgspec.to_builtins(await self._runtime.operate(method, self._client.peer, params or {})))
+            if operation := self._runtime.session_operations.get(method):
+                request: Any = msgspec.convert(params or {}, operation.request)
+                attachment, _ = await self._in_order(request.session_id)
+                return dict(msgspec.to_builtins(await attachment.session.operate(attachment, operation, request)))
             if method == "_hermesd/draft":
                 return await self._draft(msgspec.convert(params or {}, extensions.DraftRequest))
             if method not in self._methods:
@@ -120,6 +124,7 @@ class _AcpServer:
             extensions="hermesd" in meta,
         )
         public = [name for name in self._runtime.operations if not name.startswith("_hermesd/cli/")]
+        public += self._runtime.session_operations
         ours = extensions.AgentCapabilities(True, [*public, "_hermesd/steer", "_hermesd/draft"], ["_hermesd/turn"])
         return {
             "protocolVersion": 1,
