@@ -69,7 +69,7 @@ class Instructions:
 
     def add_folder(self, folder: Path, within: Path) -> None:
         """Adds a folder's files. No link or import may lead out of `within`."""
-        for path, kind in _files_in(folder):
+        for path, kind in files_in(folder):
             if path.name == "AGENTS.md" and _has_text(path.with_name("AGENTS.override.md")):
                 self._leave(path, "AGENTS.override.md takes their place")
             else:
@@ -176,7 +176,7 @@ def of_folder(folder: Path, root: Path, state: Path, known: Mapping[str, str]) -
     return found
 
 
-def _files_in(folder: Path) -> Iterator[tuple[Path, str | None]]:
+def files_in(folder: Path) -> Iterator[tuple[Path, str | None]]:
     """Each file, and for a rule the folder of rules that it is in, such as `.cursor/rules`."""
     for kind, endings in _RULE_FOLDERS.items():
         for place, folders, names in islice(os.walk(folder / kind, followlinks=True), _MAX_RULE_FOLDERS):

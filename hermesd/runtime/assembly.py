@@ -28,6 +28,7 @@ FEATURES = [
     "hermesd.features.skills:Skills",
     "hermesd.features.delegation:Delegation",
     "hermesd.features.schedules:Schedules",
+    "hermesd.features.init:Init",
 ]
 TOOLSETS: Mapping[str, Sequence[type[Tool]]] = {
     "file": (ReadFile, WriteFile, Patch, SearchFiles, LanguageServerTool),
