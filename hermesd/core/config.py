@@ -109,6 +109,16 @@ class DelegationConfig(Struct, frozen=True):
     model: str | None = None
 
 
+class WorktreeSetup(Struct, frozen=True):
+    copy: tuple[str, ...] = ()  # ignored files, in the syntax of .gitignore
+    setup: str | None = None  # a command
+    setup_timeout_s: _Positive | None = None
+
+
+class WorktreesConfig(WorktreeSetup, frozen=True):
+    projects: dict[str, WorktreeSetup] = {}  # by folder
+
+
 class WebConfig(Struct, frozen=True):
     allow_private: tuple[str, ...] = ()  # host names, addresses and networks
     timeout_s: _Positive = 30
@@ -205,6 +215,7 @@ class Config(Struct, frozen=True):
     skills: SkillsConfig = SkillsConfig()
     tools: ToolsConfig = ToolsConfig()
     delegation: DelegationConfig = DelegationConfig()
+    worktrees: WorktreesConfig = WorktreesConfig()
     mcp_servers: dict[str, McpServerConfig] = {}
     web: WebConfig = WebConfig()
     terminal: TerminalConfig = TerminalConfig()

@@ -39,6 +39,7 @@ class Acts(Struct, frozen=True):
     needs: tuple[Grant, ...] = ()  # with all of these it runs unasked
     only_looks: bool = False  # plan mode then asks, where it would refuse
     sandboxed: bool = False
+    configured: bool = False  # the user's own config.toml asks for it
 
 
 class Learns(Struct, frozen=True):
@@ -84,7 +85,7 @@ def judge(effect: Effect, mode: Mode, territory: Territory, grants: Collection[G
             if danger:
                 return Verdict("ask", f"Dangerous: {danger}.")
             missing = tuple(grant for grant in needs if grant not in grants)
-            unasked = mode == "auto" or effect.sandboxed or (needs and not missing)
+            unasked = mode == "auto" or effect.sandboxed or effect.configured or (needs and not missing)
             return _RUN if unasked else Verdict("ask", offer=missing)
 
 

@@ -9,8 +9,9 @@ from msgspec import Struct
 from hermesd.agent import Call, Tool, Turn, calls, shown
 from hermesd.core.entries import CallView
 from hermesd.core.errors import HermesError
+from hermesd.core.text import listed, scrub
 from hermesd.policy.gate import Edits, Effect
-from hermesd.workspace import merging, worktrees
+from hermesd.workspace import merging, worktree_copies, worktrees
 from hermesd.workspace.proposal import Change, Proposal, rebase
 
 _RESULT_CHARS = 8000
@@ -38,7 +39,7 @@ class _Merge(Tool, frozen=True):
 
 async def bring_back(turn: Turn, worktree: worktrees.Worktree) -> str:
     """Offers the worktree's work as one proposal, and says what happened."""
-    result = ""
+    result, worktree = "", await to_thread.run_sync(worktrees.find, turn.home, worktree.name)
     if (work := await _compare(turn, worktree)).unmerged:
         result = f"{(await calls.run_own(turn, _Merge(worktree), _RESULT_CHARS)).text}\n"
         landed = [(change, (await turn.files.open(change.path)).content) for change in work.new]
@@ -52,9 +53,13 @@ async def put_away(turn: Turn, worktree: worktrees.Worktree) -> str | None:
     """Removes it, unless it has work that the origin lacks. Returns why it stays."""
     with anyio.CancelScope(shield=True):
         try:
+            worktree = await to_thread.run_sync(worktrees.find, turn.home, worktree.name)
             work = await _compare(turn, worktree)
             if not (names := [*(shown(turn.cwd, change.path) for change in work.unmerged), *work.stuck]):
+                changed = scrub(listed(await to_thread.run_sync(worktree_copies.changed, worktree), 10))
                 await to_thread.run_sync(worktrees.remove, worktree, turn.env)
+                if changed:
+                    await turn.notify(f"Changes to copied files are not merged, and went with the worktree: {changed}")
                 return None
             why = f"with unmerged work: {', '.join(names[:20])}{' and more' if names[20:] else ''}."
         except HermesError as error:

@@ -35,6 +35,7 @@ class Worktree(msgspec.Struct, frozen=True):
     within: str  # the working directory, relative to either
     base: str  # a commit of the origin as it then was, uncommitted changes included
     merged: dict[str, list[bytes | None]] = {}  # by the origin's path, how much of a file each merge has carried over
+    copied: dict[bytes, int] = {}  # the ignored files that it was given, each with the time of its last change
 
     @property
     def name(self) -> str:
@@ -58,7 +59,7 @@ def create(home: Path, cwd: Path, env: Mapping[str, str]) -> Worktree:
         base = _git(top, {**env, **_IDENTITY}, *commit).decode().strip()
     folder = home / "worktrees" / f"{re.sub(r'[^A-Za-z0-9]+', '_', top.name)[:40]}-{secrets.token_hex(3)}"
     worktree = Worktree(str(folder), str(top), str(cwd.relative_to(top)), base)
-    disk.write(_record(folder), msgspec.json.encode(worktree))
+    save(worktree)
     try:
         _git(top, env, "worktree", "add", "--detach", str(folder), base)
     except HermesError:
@@ -89,6 +90,8 @@ def changes(worktree: Worktree, env: Mapping[str, str]) -> tuple[list[Change], l
     rows = _git(folder, env, "diff-tree", "-r", "-z", "--no-renames", worktree.base, _tree_of(folder, env)).split(b"\0")
     for facts, raw in zip(rows[0:-1:2], rows[1::2], strict=True):
         (old_mode, new_mode, blob, *_), name = facts.decode().lstrip(":").split(), os.fsdecode(raw)
+        if raw in worktree.copied:  # It shows here only if the rules for ignoring have changed.
+            continue
         modes = {old_mode, new_mode} - {"000000"}
         regular = modes <= {"100644", "100755"}
         if not regular or len(modes) > 1:
@@ -122,7 +125,11 @@ def note_merged(worktree: Worktree, landed: list[tuple[Change, Content | None]])
         held = change.result if holds(now, change.base, change.result) else _accepted_part(change, now)
         if held != change.base:
             merged[str(change.path)] = [*merged.get(str(change.path), ()), data_of(held)]
-    disk.write(_record(Path(worktree.folder)), msgspec.json.encode(msgspec.structs.replace(worktree, merged=merged)))
+    save(msgspec.structs.replace(worktree, merged=merged))
+
+
+def save(worktree: Worktree) -> None:
+    disk.write(_record(Path(worktree.folder)), msgspec.json.encode(worktree))
 
 
 def _accepted_part(change: Change, now: Content | None) -> Content | None:

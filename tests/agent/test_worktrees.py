@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.editor import Refused, choose
-from tests.support.installation import commit_all, git
+from tests.support.installation import commit_all, git, is_alive, pid_in
 from tests.support.model import call
-from tests.workspace.scenes import ROWS, replace, tree, turn, write
+from tests.workspace.scenes import ROWS, put, replace, tree, turn, write
 
 
 @pytest.fixture
@@ -87,3 +87,69 @@ def test_a_second_merge_starts_from_what_the_first_carried_over(hermesd, model, 
     turn(editor, model, replace("a", "first", second))
     assert "worktree is removed" in editor.say("/worktree merge")
     assert path.read_text() == ROWS.replace("row 01", second).replace("row 20", "twenty")
+
+
+@pytest.fixture
+def ignored(project, path):
+    files = {".gitignore": ".env*\nlocal/\nready\n", ".env": "KEY=1\n", ".env.prod": "", "local/déjà vu.json": "{}"}
+    put(project, files)
+    (project / ".env").chmod(0o600)
+
+
+def test_named_ignored_files_are_copied_and_never_come_back(hermesd, model, project, ignored):
+    (project / ".worktreeinclude").write_bytes("\ufeff.env*\r\n# A comment\r\na\r\n".encode())
+    hermesd.configure(worktrees={"copy": ["!.env.prod"], "projects": {str(project): {"copy": ["local/"]}}})
+    before = tree(project)
+    folder = enter(editor := hermesd.editor().new("auto"))
+    assert tree(folder).keys() == before.keys() - {".env.prod"}
+    assert (folder / ".env").stat().st_mode & 0o777 == 0o600 and "Copied into it: .env, local/" in editor.text
+    turn(editor, model, call("terminal", command="echo KEY=2 > .env; echo > .gitignore"))
+    assert "went with the worktree: .env" in editor.say("/worktree merge")
+    assert tree(project) == before | {".gitignore": b"\n"} and not folder.exists()
+
+
+def test_no_copied_link_leads_out(hermesd, project, ignored, tmp_path):
+    (tmp_path / "private").write_text("mine")
+    links = {"inside": "../a", "absolute": project / "a", "out": "../../private", "by-way": "out", "folder": tmp_path}
+    for name, target in links.items():
+        (project / "local" / name).symlink_to(target)
+    hermesd.configure(worktrees={"copy": ["local/", "../private", "local/folder/private"]})
+    folder = enter(editor := hermesd.editor())
+    assert sorted(path.name for path in (folder / "local").iterdir()) == ["déjà vu.json", "inside"]
+    assert editor.text.count("(a link that leads out)") == 4
+
+
+@pytest.mark.parametrize("by", ["command", "flag", "subagent"])
+def test_the_set_up_command_runs_in_each_new_worktree(hermesd, model, project, ignored, by):
+    own = {"setup": "cp .env ready"}
+    hermesd.configure(worktrees={"copy": [".env"], "setup": "false", "projects": {str(project): own}})
+    editor, reading = hermesd.editor(), call("read_file", path="ready")
+    if by == "command":
+        enter(editor)
+        turn(editor, model, reading)
+    elif by == "flag":
+        model.script(reading, "Done")
+        hermesd.run("run", "--worktree", "Go")
+    else:
+        turn(editor, model, call("delegate_task", goal="Look", worktree=True), reading, "Seen")
+    assert ["1\tKEY=1"] in [request.results for request in model.requests]
+    assert not editor.permissions and not (project / "ready").exists()
+
+
+@pytest.mark.parametrize(("command", "told"), [("echo no $((6 * 7)); exit 3", "no 42"), ("sleep 600", "Timed out")])
+def test_a_set_up_that_fails_is_reported_and_the_work_stays_apart(hermesd, model, path, command, told):
+    hermesd.configure(worktrees={"setup": command, "setup_timeout_s": 2 if "sleep" in command else 60})
+    folder = enter(editor := hermesd.editor())
+    assert "did not succeed" in editor.text and editor.calls[-1]["status"] == "failed"
+    turn(editor, model, replace("a", "row 01", "one"))
+    assert told in model.requests[0].text and (folder / "a").read_text() != path.read_text() == ROWS
+
+
+def test_a_set_up_can_be_cancelled(hermesd, model, path, tmp_path):
+    hermesd.configure(worktrees={"setup": f"echo $$ > {tmp_path}/pid; exec sleep 600"})
+    editor = hermesd.editor()
+    prompt = editor.begin("/worktree")
+    pid = pid_in(tmp_path / "pid")
+    editor.cancel()
+    assert (editor.finish(prompt), is_alive(pid)) == ({"stopReason": "cancelled"}, False)
+    assert "set-up was cancelled" in editor.text and "is removed" in editor.say("/worktree leave")

@@ -1,11 +1,12 @@
 """`/worktree`: a session works in a separate copy of the repository, and merges it back as one proposal."""
 
-from anyio import to_thread
+from anyio import get_cancelled_exc_class, to_thread
 
 from hermesd.agent import Command, Feature, Turn
 from hermesd.core.entries import Isolated, Noted
 from hermesd.core.errors import HermesError, InvalidInput, TurnFailed
 from hermesd.tools.worktree_merge import bring_back, put_away
+from hermesd.tools.worktree_setup import prepare
 from hermesd.workspace import worktrees
 
 
@@ -16,6 +17,8 @@ async def _command(turn: Turn, argument: str) -> str:
         found = await to_thread.run_sync(worktrees.of_folder, turn.home, turn.session.folder)
         rows = [f"- `{x.name}`{' (this session)' if x.name == current else ''}: {x.folder}" for x in found]
         return "\n".join(rows) or "There are no worktrees of this folder."
+    if turn.session.background:
+        raise TurnFailed("A subagent is working in this folder. Use `/subagents wait` or `/subagents stop` first.")
     if action in ("", "enter"):
         return f"This session works in {turn.cwd}." if current else await _enter(turn, name)
     if action not in ("merge", "leave"):
@@ -49,8 +52,14 @@ async def _enter(turn: Turn, name: str) -> str:
         raise TurnFailed(str(error)) from None  # Whoever asked for isolation must not go on without it.
     await turn.commit(Isolated(worktree.name))
     where = f"The working directory is now {worktree.cwd}, a git worktree."
-    await turn.commit(Noted(f"{where} Work only there; ignored files are absent."))
-    return f"This session now works in {worktree.cwd}. `/worktree merge` brings its changes back as one proposal."
+    await turn.commit(Noted(f"{where} Work only there; ignored files are absent, unless they were copied or set up."))
+    reply = f"This session now works in {worktree.cwd}. `/worktree merge` brings its changes back as one proposal."
+    try:
+        remarks = [] if name else await prepare(Turn(turn.session, turn.frontend))
+    except get_cancelled_exc_class():
+        await turn.notify(f"The worktree's set-up was cancelled. {reply}")
+        raise
+    return " ".join([reply, *remarks])
 
 
 async def _find(turn: Turn, name: str) -> worktrees.Worktree:
