@@ -111,6 +111,9 @@ class Feature:
     async def before_prompt(self, turn: Turn, text: str) -> None:
         """Called before a prompt is logged. A `Noted` entry that it commits reaches the model first."""
 
+    async def before_step(self, turn: Turn) -> None:
+        """Called before each call to the model. A `Noted` entry that it commits reaches the model in that call."""
+
     async def before_call(self, call: Call, tool: Tool) -> None:
         """Called before the gate. Raising HermesError refuses the call, and tells the model why."""
 

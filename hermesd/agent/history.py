@@ -32,6 +32,7 @@ class History:
         self.open_calls: dict[str, log.ToolCall] = {}
         self.waiting: log.Waited | None = None  # the open call that waits for the user
         self.drafted: log.Drafted | None = None
+        self.subagents: dict[int, log.Delegated] = {}  # the latest entry of each background subagent
         self.spent = log.Usage()
         self.unpriced_calls = 0
 
@@ -62,6 +63,8 @@ class History:
                     self.open_calls.pop(entry.call_id, None)
                 if self.waiting and self.waiting.call_id == entry.call_id:
                     self.waiting = self.drafted = None
+            case log.Delegated():
+                self.subagents[entry.number] = entry
             case log.Described():
                 self.descriptions[entry.digest] = entry.text
         if isinstance(entry, log.Answered | log.Spent) and entry.usage:

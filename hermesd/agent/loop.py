@@ -40,6 +40,8 @@ async def resume(turn: Turn, waited: Waited) -> StopReason:
 async def _loop(turn: Turn, model: ModelCaller, max_steps: int) -> StopReason:
     repeats, was_silent = _Repeats(), False
     for _ in range(max_steps):
+        for feature in installed.features(turn.session):
+            await feature.before_step(turn)
         await turn_start.take_steering(turn)
         completion = await model.call()
         answer = completion.answer

@@ -7,7 +7,7 @@ from pathlib import Path
 from hermesd.agent.arguments import as_object
 from hermesd.agent.history import History
 from hermesd.agent.tool import shown
-from hermesd.core.entries import Answered, CallEnded, Compacted, Decided, Edited, Entry, Prompted
+from hermesd.core.entries import Answered, CallEnded, Compacted, Decided, Delegated, Edited, Entry, Prompted
 from hermesd.core.errors import HermesError
 from hermesd.core.text import clip, one_line
 
@@ -24,10 +24,13 @@ def of(history: History, plan: Compacted, limit_chars: int, *, summarised: bool)
     ]
     remarks = [one_line(x.text, 600) for x in entries if isinstance(x, Answered) and x.text.strip()]
     calls = [x.view.title + ("" if x.ok else " (failed)") for x in ended]
+    started = (history.subagents[x.number] for x in entries if isinstance(x, Delegated))
+    subagents = [f"{x.number} ({x.goal}) {x.ending or 'is running'}" for x in started]
     # With a weight each. What the user said gets the most room, since it cannot be looked up again.
     sections = {
         "[The user said]": (_said(entries), 12),
         "[The latest plan]": (_plan(entries), 5),
+        "[Subagents that were in the background]": (subagents, 2),
         "[Files changed]": (_changed(entries, folder), 4),
         "[Files read]": (read[-20:], 1),
         "[Your last remark]": ([] if summarised else remarks[-1:], 2),

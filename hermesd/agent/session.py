@@ -36,7 +36,7 @@ class TurnRunner:
         self.daemon_stopping = False  # A waiting question is then kept, though its turn is cancelled.
         self._tasks = Tasks()
         self._turn: Task[StopReason] | None = None
-        self._cancels = 0
+        self.cancels = 0  # how often a cancel has been asked for
 
     @property
     def busy(self) -> bool:
@@ -49,10 +49,10 @@ class TurnRunner:
 
     async def run(self, work: Callable[[], Coroutine[Any, Any, StopReason]]) -> StopReason:
         """Runs a turn in a task of its own, so a caller that stops waiting does not stop it."""
-        cancels = self._cancels
+        cancels = self.cancels
         while self.cancelling:
             await self.idle()
-        if self._cancels != cancels:  # A cancel is also meant for a prompt that was waiting for its turn.
+        if self.cancels != cancels:  # A cancel is also meant for a prompt that was waiting for its turn.
             return "cancelled"
         if self.busy:
             raise InvalidInput("This session is in the middle of a turn. Wait for it, or cancel it first.")
@@ -64,7 +64,7 @@ class TurnRunner:
         return self._turn
 
     def cancel(self) -> None:
-        self._cancels += 1
+        self.cancels += 1
         if self._turn:
             self._turn.cancel()
 
@@ -87,6 +87,7 @@ class Session:
         self.root: Session = parent.root if parent else self  # for a subagent, the user's session
         self.project: str = parent.project if parent else info.cwd
         self.tasks = Tasks()  # ended when the session closes
+        self.background = Tasks()  # likewise, but each keeps the session and the daemon busy, as a turn does
         self.subscribers = Subscribers(self.tasks)
         self.turns = TurnRunner()
         self.jobs = Jobs()
@@ -102,6 +103,11 @@ class Session:
     @property
     def id(self) -> str:
         return self.info.id
+
+    @property
+    def working(self) -> bool:
+        """Whether a turn runs, or work that outlasts one."""
+        return self.turns.busy or bool(self.background)
 
     @property
     def folder(self) -> Path:
@@ -136,6 +142,7 @@ class Session:
         """Ends the turn, and all that runs in the background."""
         self.turns.cancel()
         await self.turns.idle()
+        await self.background.stop()
         await self.tasks.stop()
         await self.jobs.end_all()
 
@@ -191,7 +198,7 @@ class Session:
             await self.configure(peer, "model", config.model.main)
 
     def _check_exists(self) -> None:
-        if self.deleted and not self.turns.busy:
+        if self.deleted and not self.working:
             raise NotFound(DELETED)
 
     def _find_models(self, peer: Peer) -> Models:

@@ -17,6 +17,7 @@ from hermesd.chat.text import STOP_NOTES, short_path
 from hermesd.cli.options import session_options, set_up_model
 from hermesd.cli.output import json_option, say, say_diff, say_error, say_json, warn
 from hermesd.client import Client
+from hermesd.client.admin import Admin
 from hermesd.client.dialogs import Dialog, PermissionDialog, QuestionDialog, UnclearAnswer, dialog_for, left_to_show
 from hermesd.client.events import Asked, CallChanged, ClientEvent
 from hermesd.client.session_options import SessionOptions
@@ -101,12 +102,12 @@ class PromptRunner:
         options.open(client, found, set_up_model if self._interactive else None, replay=False)
         client.on_event = lambda event: self._handle(client, event)
         if not options.worktree:
-            return self._prompt(client, text, aside=False)
+            return self._finish(client, text)
         if self._prompt(client, "/worktree", aside=True) != "end_turn":
             raise KeyboardInterrupt
         stop_reason = ""
         try:
-            stop_reason = self._prompt(client, text, aside=False)
+            stop_reason = self._finish(client, text)
         finally:
             if stop_reason != "end_turn":
                 merge = f'hermesd run --session {client.session_id} "/worktree merge"'
@@ -128,6 +129,25 @@ class PromptRunner:
             "notices": self._notices,
             "usage": usage and {"used": usage.used_tokens, "size": usage.window_tokens, "cost": cost},
         }
+
+    def _finish(self, client: Client, text: str) -> str:
+        """Runs the prompt, and sees the background subagents that it starts to their end."""
+
+        def unreported() -> set[int]:
+            with contextlib.suppress(HermesError):  # The daemon may have stopped, or be of an earlier version.
+                return Admin(client).unreported_subagents()
+            return set()
+
+        earlier = unreported()
+        try:
+            stop_reason = self._prompt(client, text, aside=False)
+            while stop_reason == "end_turn" and unreported() - earlier:
+                self._text += ["\n"] * bool(self._text and not self._text[-1].endswith("\n"))
+                stop_reason = self._prompt(client, "/subagents wait", aside=False)
+        finally:
+            if unreported() - earlier:  # The run was cancelled, has failed, or has reached a limit.
+                self._prompt(client, "/subagents stop", aside=True)
+        return stop_reason
 
     def _prompt(self, client: Client, text: str, *, aside: bool) -> str:
         self._aside, self._cancelled, pending = aside, False, client.prompt(text)

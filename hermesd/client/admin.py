@@ -84,5 +84,9 @@ class Admin(Struct, frozen=True):
     def manage_schedule(self, which: str, action: str) -> str:
         return str(self._call("manage_schedule", which=which, action=action)["text"])
 
+    def unreported_subagents(self) -> set[int]:
+        """Numbers the open session's background subagents that run, or whose report the model has not had."""
+        return set(self._call("subagents", sessionId=self.client.session_id)["numbers"])
+
     def _call(self, method: str, /, **params: Any) -> Json:
         return self.client.call(f"_hermesd/cli/{method}", **params)

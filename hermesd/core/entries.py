@@ -339,6 +339,15 @@ class Isolated(Record, frozen=True, tag="isolated"):
     worktree: str | None = None
 
 
+class Delegated(Record, frozen=True, tag="delegated"):
+    """A subagent has started in the background. A second entry with its number says how it ended."""
+
+    number: int
+    goal: str
+    ending: str = ""
+    report: str = ""
+
+
 class Unreadable(Record, frozen=True, tag="unreadable"):
     """Holds the place of a row that cannot be decoded."""
 
@@ -347,6 +356,6 @@ Message = Prompted | Answered | CallEnded
 _Context = Began | Noted | Planned | Rewound | Compacted | Described  # These shape what else the model is sent.
 _Setting = Spec | Configured | Isolated
 _Learning = Decided | Rewrote | Reflected
-_Changing = Edited | Kept
+_Work = Edited | Kept | Spent | Delegated
 _Asking = Waited | Drafted | Resolved
-Entry = Message | _Context | _Setting | _Learning | _Asking | Noticed | Commanded | _Changing | Spent | Unreadable
+Entry = Message | _Context | _Setting | _Learning | _Asking | _Work | Noticed | Commanded | Unreadable

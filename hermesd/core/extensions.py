@@ -106,7 +106,7 @@ class ErrorMeta(Shape, frozen=True):
 
 
 class SessionMeta(Shape, frozen=True):
-    """`_meta.hermesd` of a session in `session/list`, present while a turn runs."""
+    """`_meta.hermesd` of a session in `session/list`, present while a turn or a background subagent runs."""
 
     running: bool
     waiting: Annotated[bool, Meta(description="The turn waits for an answer from the user")]

@@ -62,7 +62,7 @@ class Runtime:
 
     @property
     def running_turns(self) -> int:
-        return sum(session.turns.busy for session in self._sessions.live.values())
+        return sum(session.working for session in self._sessions.live.values())
 
     @property
     def has_work(self) -> bool:
@@ -86,7 +86,7 @@ class Runtime:
         rows = []
         for x in infos:
             live = self._sessions.live.get(x.id)
-            state = (live.turns.busy, live.subscribers.waiting) if live else (False, False)
+            state = (live.working, live.subscribers.waiting) if live else (False, False)
             rows.append(SessionRow(x.id, x.cwd, x.directories, x.title, exchange.iso_time(x.updated_at), *state))
         return rows, cursor
 

@@ -166,7 +166,8 @@ class _LspServer:
             root = max(holding, key=lambda folder: len(folder.parts), default=git.work_tree(path.parent) or path.parent)
             document = self._buffers.document(path)
             text = Positions(document.text, self._buffers.encoding) if document else None
-            session = await self._runtime.create(self._peer, Spec(str(root)))
+            # Nobody follows the session after its one turn, so nothing may go on in the background.
+            session = await self._runtime.create(self._peer, Spec(str(root), withheld=("subagents",)))
             place = types.Location(uri, types.Range(types.Position(first, 0), types.Position(first, 0)))
             turn = actions.ActionTurn(session, self._peer, self._connection, self._hunks, self._questions, place)
             await session.attach(turn)

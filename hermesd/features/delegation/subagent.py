@@ -1,0 +1,153 @@
+"""Runs one subagent. It has a session of its own in memory, and what lasts of its work is logged in its parent's."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from typing import Literal, TypeVar
+
+import anyio
+from msgspec import Struct, structs
+
+from hermesd.agent import History, Outcome, Session, Turn, loop
+from hermesd.core import entries as log
+from hermesd.core.errors import HermesError, StorageError
+from hermesd.core.frontend import CallAllowed, CallStarted, Event, Frontend, OutputStreamed, Permission, Question, Reply
+from hermesd.core.text import one_line
+from hermesd.store.database import Statement
+from hermesd.tools import worktree_merge, worktree_setup
+from hermesd.workspace import worktrees
+
+Shown = TypeVar("Shown", bound=CallStarted | log.CallEnded)
+
+_BRIEF = (
+    "You are a subagent. Another agent gave you the task below and sees only your last message, so make that a whole "
+    "report: what you found or changed, with paths, how you checked it, and what is left. You cannot ask questions."
+)
+
+
+class Subtask(Struct, frozen=True):
+    goal: str
+    context: str = ""
+    role: Literal["leaf", "orchestrator"] | None = None
+
+
+class _Slots(asyncio.Semaphore):
+    """Limits how many of a session's subagents work at once."""
+
+
+class _Subagent(Session):
+    """A session that is not stored. It shares its parent's id, under which the files that it edits are kept."""
+
+    def __init__(self, parent: Turn, forwarder: "_Forwarder", subtask: Subtask, worktree: str | None) -> None:
+        above, limits, history = parent.session, parent.config.delegation, History()
+        self.depth: int = above.depth + 1 if isinstance(above, _Subagent) else 1
+        may_delegate = subtask.role == "orchestrator" and self.depth < limits.max_depth
+        now, info = above.history, above.info
+        withheld = now.spec.withheld + (() if may_delegate else ("delegate_task",))
+        settings = log.Configured(above.mode, limits.model or now.model, now.effort, now.tools)
+        spec = log.Spec(
+            info.cwd, info.directories, "agent", now.spec.grants, withheld, settings, worktree or now.worktree
+        )
+        history.append(spec)
+        super().__init__(above.services, structs.replace(info, title=forwarder.label), history, above.config, above)
+        self.subscribers.join(forwarder)
+        self._above, self._forwarder, self._apart = above, forwarder, worktree is not None
+
+    async def commit(self, entry: log.Entry, also: Sequence[Statement] = (), *, skip: Frontend | None = None) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._committing:
+                await self._pass_on(entry, also)
+                self.history.append(entry)
+                self.subscribers.publish(entry, self._forwarder)
+
+    async def _pass_on(self, entry: log.Entry, also: Sequence[Statement]) -> None:
+        """Logs, in the parent's session, what has to last."""
+        if isinstance(entry, log.CallEnded):
+            shown = structs.replace(self._forwarder.as_parents(entry), seen={}, images=(), skill=None)
+            await self._above.commit(shown, also)
+        elif isinstance(entry, log.Answered) and entry.usage:
+            await self._above.commit(log.Spent(entry.usage), also)
+        elif isinstance(entry, log.Noticed | log.Spent | log.Decided) or (
+            isinstance(entry, log.Edited) and not self._apart
+        ):
+            await self._above.commit(entry, also)
+        elif also:
+            await self.services.database.write(*also)
+
+
+class _Forwarder:
+    """Shows a subagent's calls and requests as its parent's."""
+
+    def __init__(self, parent: Turn, label: str) -> None:
+        self.peer, self.buffers = parent.peer, parent.frontend.buffers
+        self._parent, self.label = parent, label
+        self._prefix = f"sub-{secrets.token_hex(4)}-"
+
+    def publish(self, event: Event) -> None:
+        if isinstance(event, CallStarted | log.CallEnded):
+            self._parent.publish(self.as_parents(event))
+        elif isinstance(event, CallAllowed | OutputStreamed):
+            self._parent.publish(structs.replace(event, call_id=self._prefix + event.call_id))
+
+    async def ask(self, request: Permission | Question) -> Reply:
+        if isinstance(request, Permission):
+            request = structs.replace(request, view=self._titled(request.view))
+        request = structs.replace(request, call_id=self._prefix + request.call_id)
+        session, turns = self._parent.session, self._parent.session.turns
+        cancels, reply = turns.cancels, await session.subscribers.ask(request, self._parent.frontend)
+        # A client that cancels a turn dismisses every open request, also that of a subagent in the background.
+        if session.background and reply == Reply() and (turns.busy or turns.cancels != cancels):
+            while turns.cancelling:
+                await turns.idle()
+            return await session.subscribers.ask(request, self._parent.frontend)
+        return reply
+
+    def as_parents(self, event: Shown) -> Shown:
+        return structs.replace(event, call_id=self._prefix + event.call_id, view=self._titled(event.view))
+
+    def _titled(self, view: log.CallView) -> log.CallView:
+        return structs.replace(view, title=f"{self.label}: {view.title}")
+
+
+async def delegate(turn: Turn, subtask: Subtask, label: str, *, isolated: bool, call_id: str = "") -> Outcome:
+    """Runs a subagent once there is room for it. Its start and end are shown as the output of that call, if any."""
+    async with turn.session.state(_Slots, turn.config.delegation.max_parallel):
+        turn.publish(OutputStreamed(call_id, f"{label} started: {one_line(subtask.goal, 100)}\n"))
+        try:
+            outcome = await (_apart if isolated else _work)(turn, label, subtask)
+        except StorageError:
+            raise
+        except HermesError as error:
+            outcome = Outcome(f"The subagent failed: {error}", ok=False)
+        turn.publish(OutputStreamed(call_id, f"{label} {'finished' if outcome.ok else 'failed'}.\n"))
+    return outcome
+
+
+async def _apart(turn: Turn, label: str, subtask: Subtask) -> Outcome:
+    if turn.mode == "plan":  # Nothing can change, so there is nothing to keep apart.
+        return await _work(turn, label, subtask)
+    worktree = await anyio.to_thread.run_sync(worktrees.create, turn.home, turn.cwd, turn.env)
+    try:
+        outcome = await _work(turn, label, subtask, worktree.name)
+        text = await worktree_merge.bring_back(turn, worktree)
+    except BaseException:
+        if left := await worktree_merge.put_away(turn, worktree):
+            await turn.notify(left)
+        raise
+    return structs.replace(outcome, text=f"{outcome.text}\n\n{text}")
+
+
+async def _work(turn: Turn, label: str, subtask: Subtask, worktree: str | None = None) -> Outcome:
+    child = _Subagent(turn, forwarder := _Forwarder(turn, label), subtask, worktree)
+    parts = [log.Text("\n\n".join(filter(None, (_BRIEF, f"Task: {subtask.goal}", subtask.context))))]
+    try:
+        inner = Turn(child, forwarder, turn)
+        if worktree:
+            await worktree_setup.prepare(inner)
+        reason = await loop.converse(inner, parts, turn.config.delegation.max_steps)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await child.close()
+    said = [entry.text for _, entry in child.history.branch() if isinstance(entry, log.Answered) and entry.text.strip()]
+    stopped = "" if reason == "end_turn" else "\n[The subagent stopped at a limit, so its work may be unfinished.]"
+    return Outcome((said[-1] if said else "The subagent gave no report.") + stopped)
