@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from hermesd.policy.path_tracker import MAX_FOLDERS, PathTracker
 from hermesd.policy.paths import Territory
 from hermesd.policy.readonly import Reading
 from hermesd.policy.shell import Redirect, Script, Segment, Word
+from hermesd.policy.subjects import forms, written
 
 # These prepare the commands after them, and are part of those commands' grants.
 _PREPARING = frozenset({".", "source", "export", "set"})
@@ -25,35 +25,13 @@ _STATEFUL = frozenset({
     "printf", "mapfile", "readarray", "let", "getopts", "umask", "declare", "typeset", "local", "readonly",
 })  # fmt: skip
 _BUILTINS = frozenset({"echo", "printf", "pwd", "true", "false", "test", "[", ":", "cd", "time"})
+# These describe the machine, and anybody may read them.
+_SYSTEM_FACTS = frozenset({"/etc/os-release", "/proc/cpuinfo", "/proc/meminfo", "/proc/version"})
 _MESSAGES = "-m --message --title --body --notes -k --grep"
 # Their output is found out beforehand, since it decides what git shows or where `cd` goes.
 _GIT_VALUE = re.compile(
     r"\$\(git (merge-base( \w[\w./~^-]*)+|rev-parse (--show-toplevel|(--abbrev-ref |--short )?HEAD)"
     r"|branch --show-current|describe( --tags| --abbrev=0)*)\)"
-)
-_LAUNCHER = (
-    r"timeout [\d.]+[smh]?|time|env( \w+=\S*)*|xvfb-run( -a)?|(bundle|pnpm|npm|yarn) exec( --)?|bunx|npx( -y| --yes)?"
-    r"|(uv|poetry|pipenv|pdm|hatch|pixi|rye|conda) run( --?[\w-]+(=\S+| \S+)??)*?|uvx|coverage run -m"
-    r"|(\S*/)?(python|pypy)[\d.]*( -[uBI]| -[WX] ?\S+)* -m|yarn|pnpm"
-)
-# A grant for one of these covers other tests or files too, though no other options.
-_RUNNER = re.compile(
-    rf"(({_LAUNCHER}) )*(\S*/)?(py\.?test|unittest|nose2|mypy|pyright|ruff check|tox( -e \S+)? --|jest|vitest( run)?"
-    r"|mocha|ava|jasmine|eslint|playwright test|cypress run|rspec|rubocop|cucumber|phpunit|pest|bats|prove|busted"
-    r"|ctest|cargo (test|check|build|clippy|nextest run)|go (test|vet|build)|node --test"
-    r"|(npm|pnpm|yarn|bun)( run)? test(:[\w:-]+)?|(deno|mix|rails|dotnet|swift|dart|flutter) test"
-    r"|(python[\d.]* )?(\S*/)?manage\.py test|php artisan test)"
-)
-# To these, a further word is a further task, so only the option that chooses tests may vary.
-_BUILD_TOOL = re.compile(r"(\S*/)?(mvnw?|gradlew?|rake|make)")
-_CHOOSER = re.compile(r"(-Dtest=|TEST=|--tests[= ])\S+")
-_FILTER = re.compile(
-    r"^'?(--?(run|filter|grep|spec|testNamePattern|testPathPatterns?|test-name-pattern)=).*", re.DOTALL
-)
-# These take a program, settings or a place to write as their next word, which must not vary.
-_STEERING_OPTION = re.compile(
-    r"^@|^-\w*[pcoW]$|^-.*(exec|tool|config|shell|script|temp|ini|flags|plugin|require|runner|setup|report|format"
-    r"|out|dir|file|path|xml|log|pdbcls|import|loader)"
 )
 
 
@@ -126,7 +104,7 @@ class _Walk:
         script, tracker, concern = self._script, self.tracker, self.tracker.concern()
         guard = Guard(self._territory, self._env, confined=not concern)
         provable = self._provable and tracker.certain
-        read_only = provable and self._only_reads
+        read_only = provable and self._only_reads and not self._pipes_in_an_option()
         # What goes to a file or to another program must be whole, so nothing is skipped there: it asks instead.
         skip = provable and not self._passed_on
         uses_git = any(reading.git for reading, _ in self._readings)
@@ -136,6 +114,8 @@ class _Walk:
                 guard.git(reading, folders, skip=skip and not named)
             elif reading.searches is not None:
                 guard.search(reading, folders, skip=skip and not named)
+            if reading.settings:
+                guard.set_variables(reading)
             if reading.unknown and read_only:
                 guard.filter_operands(reading)
         unchecked = not read_only and any(reading.unknown for reading, _ in self._readings)
@@ -161,6 +141,7 @@ class _Walk:
             folders = tracker.folders(text, folders)
             tracker.paths |= dict.fromkeys(folders, True)
         paths = reading.paths[len(reading.git.folders) :] if reading.git else reading.paths
+        paths = [word for word in paths if word.text not in _SYSTEM_FACTS]
         named = {word: tracker.name(word, content=reading.shows, folders=folders) for word in paths}
         for word in reading.words:
             if word.glob and word not in named:
@@ -180,6 +161,13 @@ class _Walk:
                 found += folders
             folders = found
         self._readings.append((reading, folders))
+
+    def _pipes_in_an_option(self) -> bool:
+        """Whether it spells out an option for `xargs sed`. The guard would drop that, but writing was meant."""
+        readings = [reading for reading, _ in self._readings]
+        said = [word.text for x in readings if x.program in ("echo", "printf") for word in x.words[1:]]
+        edits = any(x.unknown and x.program in ("sed", "awk", "gawk") for x in readings)
+        return edits and any(re.search(r"(^|\s|\\n)-(\w*i|-in)", text) for text in (*said, *self._script.inputs))
 
     def _has_only_pipe(self, reading: Reading) -> bool:
         """Whether ripgrep surely searches what is piped to it, and not the current folder."""
@@ -219,7 +207,11 @@ class _Walk:
         return bool(own or variable == "?" or re.fullmatch(readonly.PUBLIC_VARIABLES, variable))
 
     def _is_projects_own(self, reading: Reading, *, first: bool) -> bool:
-        """Whether PATH could lead to a program of that name in the workspace."""
+        """Whether PATH could lead to a program of that name in the workspace, or a project's file could."""
+        around = [up for here in self.tracker.here if reading.obeys for up in (here / "_").resolve().parents]
+        steering = (up / name for up in around for name in reading.obeys.split())
+        if any(os.path.exists(path) and path.parent != Path(self._env.get("HOME", "/")) for path in steering):
+            return True
         name, home = reading.words[0].text, Path(self._env.get("HOME", "/"))
         if "/" in name or (first and name in _BUILTINS):
             return False
@@ -244,32 +236,3 @@ class _Walk:
         text = _GIT_VALUE.sub(value, word.text) if word.substituted else word.text
         known = text != word.text and not re.search(r"[$(\\]", text)
         return structs.replace(word, text=text, literal=True, substituted=False) if known else word
-
-
-def written(word: Word) -> str:
-    return word.text if word.glob else shlex.quote(word.text)  # `rm *` is not `rm '*'`.
-
-
-def forms(segment: Segment) -> list[str]:
-    """The subjects that each cover a command, the one to offer first. None unless its words say all that it does."""
-    words = segment.words
-    if not words or not all(word.literal for word in words):
-        return []
-    # The subject could not tell a pattern's quoted characters from its bare ones.
-    exact = [] if any(word.glob and re.search(r"[^\w*?./-]", word.text) for word in words) else [*map(written, words)]
-    return [" ".join((*segment.assignments, *form)) for form in (*_for_any_test(words), exact) if form]
-
-
-def _for_any_test(words: tuple[Word, ...]) -> list[list[str]]:
-    texts = [*map(written, words)]
-    if any(_BUILD_TOOL.fullmatch(text) for text in texts[:3]) and _CHOOSER.search(line := " ".join(texts)):
-        return [[_CHOOSER.sub(r"\1…", line)]] if re.fullmatch(r"[\w ./:=#*,'-]+", line) else []
-    length = next((n for n in range(min(len(words), 12), 0, -1) if _RUNNER.fullmatch(" ".join(texts[:n]))), 0)
-    if not length or any(word.glob and (n < length or re.match(r"[^\w.]", word.text)) for n, word in enumerate(words)):
-        return []
-    kept, steered = texts[:length], False
-    for word in words[length:]:
-        if steered or word.text.startswith(("-", "@")):
-            kept.append(written(word))
-        steered = word.text[:1] == "-" and "=" not in word.text and bool(_STEERING_OPTION.search(word.text))
-    return [[*(_FILTER.sub(r"\1…", text) for text in kept), "…"], [*kept, "…"]]

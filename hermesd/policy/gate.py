@@ -9,6 +9,7 @@ from msgspec import Struct
 from hermesd.core.config import Mode
 from hermesd.policy.commands import Analysis
 from hermesd.policy.paths import Territory, leads_to_secret
+from hermesd.policy.subjects import ANY_ARGUMENTS
 from hermesd.store.grants import Grant
 
 
@@ -53,7 +54,7 @@ EDITS = Grant("edits", "files in the workspace")
 
 class Verdict(Struct, frozen=True):
     action: Literal["run", "ask", "refuse"]
-    reason: str | None = None  # why no lasting grant is on offer, or why it is refused
+    reason: str | None = None  # why no lasting grant is on offer, how far the one on offer goes, or why it is refused
     offer: tuple[Grant, ...] = ()  # what "always" would grant
 
 
@@ -62,6 +63,7 @@ _PLANNING = Verdict(
     "refuse",
     "Plan mode changes nothing, so this did not run. Go on reading, then give your plan to submit_plan.",
 )
+_PREFIX = "Always would leave out options that choose a program or settings, or that rewrite files. Those still ask."
 
 
 def judge(effect: Effect, mode: Mode, territory: Territory, grants: Collection[Grant]) -> Verdict:
@@ -114,7 +116,8 @@ def _judge_command(effect: Runs, mode: Mode, grants: Collection[Grant]) -> Verdi
 
     missing = tuple(grant(forms[0]) for forms in analysis.needs if not any(grant(form) in grants for form in forms))
     covered = grant(analysis.whole) in grants or (analysis.needs and not missing)
-    return _RUN if covered else Verdict("ask", offer=missing)
+    has_prefix = any(ANY_ARGUMENTS in grant.subject for grant in missing)
+    return _RUN if covered else Verdict("ask", _PREFIX if has_prefix else None, missing)
 
 
 def _protection(paths: tuple[Path, ...], territory: Territory) -> Verdict | None:

@@ -113,6 +113,9 @@ class Guard:
         if reading.git.verb == "diff":
             self._additions.insert(0, (verb.end, " --no-ext-diff"))
 
+    def set_variables(self, reading: Reading) -> None:
+        self._additions.append((reading.words[0].start, f"/usr/bin/env {reading.settings} "))
+
     def filter_operands(self, reading: Reading) -> None:
         """Has the operands that are only known once it runs checked then."""
         self._mark = self._mark or secrets.token_hex(8)

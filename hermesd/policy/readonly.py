@@ -21,6 +21,8 @@ class Reading(Struct, frozen=True):
     follows_links: bool = False
     options_end: int = 0  # the byte of the script after its last option
     git: readonly_git.Call | None = None
+    settings: str = ""  # the variables that keep it from downloading or writing anything
+    obeys: str = ""  # the names of a project's files that could make it run a program
 
 
 class _Program(Struct, frozen=True):
@@ -45,6 +47,7 @@ _PROGRAMS = {
     **dict.fromkeys(("grep", "egrep", "fgrep"), _GREP),
     **dict.fromkeys(("awk", "gawk", "mawk"), _AWK),
     **dict.fromkeys(("cut", "paste"), _Program(texts="-d -f -c -b --delimiter")),
+    "yq": _Program(texts="-o -I"),
     "column": _Program(texts="-s -o -c"),
     "base64": _Program("-o --output"),
     "uniq": _Program(texts="-f -s -w"),
@@ -90,6 +93,18 @@ _FORMS = (
     r"set\0([-+][eu]+\0|[-+][eu]*o\0pipefail\0)+",
     rf"read\0(-r\0)?({LOCAL_VARIABLE}\0)+",
 )
+# Questions to a toolchain, each with its `settings` and what it `obeys`.
+_QUERIES = {
+    r"go\0(version\0|env\0(GO(PATH|ROOT|OS|ARCH|VERSION|BIN|MOD|MODCACHE|CACHE)\0)+)": ("GOTOOLCHAIN=local", ""),
+    r"(cargo|rustc)\0(--version|-V)\0": ("", "rust-toolchain rust-toolchain.toml"),
+    r"pip3?\0(list\0(--format=\w+\0)?|show\0(-f\0)?(\w[\w.-]*\0)+)": ("PIP_DISABLE_PIP_VERSION_CHECK=1", ""),
+    r"npm\0(ls|list)\0((--depth[=\0]\d+|--all|-g|[\w@][\w./-]*)\0)*": (
+        "npm_config_update_notifier=false npm_config_timing=false",
+        ".npmrc",
+    ),
+}
+# These list an archive. To tar, a name with a colon is on another host.
+_ARCHIVE_LISTING = r"(tar\0-?[vzjJ]*t[vzjJ]*f|unzip\0-l|zipinfo(\0-1)?)\0[^-\0:][^\0:]*\0"
 _HARMLESS_SETTING = r"(LC_[A-Z]+|LANG|TZ|NO_COLOR|COLUMNS)=[\w./+-]*|(GIT_)?PAGER=(cat)?|IFS="
 _WRAPPER = rf"(time(\0-p)?|timeout\0[\d.]+[smh]?|nice|command(?!\0-)|env(\0({_HARMLESS_SETTING}))*)\0"
 _TEST = r"(! )?(-[defhLnrswxz] w|w (==?|!=) w)"
@@ -122,6 +137,10 @@ def _readings(words: Sequence[Word], depth: int) -> list[Reading] | None:
     plain = all(word.literal and not word.glob for word in words)
     if program in _PATHLESS or (plain and any(re.fullmatch(form, line, re.DOTALL) for form in _FORMS)):
         return [Reading(program, words)]
+    if plain and (query := next((x for form, x in _QUERIES.items() if re.fullmatch(form, line)), None)):
+        return [Reading(program, words, settings=query[0], obeys=query[1])]
+    if plain and re.fullmatch(_ARCHIVE_LISTING, line):
+        return [Reading(program, words, words[-1:])]
     reading = _special(program, words) if program not in _PROGRAMS else _listed(program, words)
     return [reading] if reading else None
 
@@ -157,7 +176,10 @@ def _listed(program: str, words: Sequence[Word]) -> Reading | None:
         return None
     searching, positions = spec is _GREP or program == "rg", given.positions
     lists = program == "rg" and bool(given.names & {"--files", "--type-list"})
-    if program in ("sed", "jq") or spec is _AWK:
+    if program == "yq":  # It may take its first operand for a file, so that counts as a path too.
+        if not (all(word.literal and not word.glob for word in words) and _yq_only_prints(given)):
+            return None
+    elif program in ("sed", "jq") or spec is _AWK:
         scripted = sorted(texts) if given.values("-e --expression") else positions[:1]
         plain = all(arguments[at].literal and not arguments[at].glob for at in scripted)
         if not (plain and only_prints(program, given)):
@@ -268,6 +290,15 @@ def only_prints(program: str, given: options.Arguments) -> bool:
         return given.names <= {"-F", "-v"} and all(map(_awk_only_prints, given.operands[:1]))
     known = given.names <= {"-n", "-e", "-E", "-r", "-s", "-u", "-z", "--quiet", "--expression", "--regexp-extended"}
     return known and bool(re.fullmatch(_SED, "\n".join(given.values("-e --expression") or given.operands[:1])))
+
+
+def _yq_only_prints(given: options.Arguments) -> bool:
+    """Whether yq only selects. Two programs have that name, so this allows only what is plain in both."""
+    if not given.operands or not given.names <= {"-r", "-c", "-y", "-P", "-o", "-I"}:
+        return False
+    words = re.findall(r"[^\W\d]\w*|[\\$@#]", re.sub(r'"[^"\\]*"|\.\w+', " ", given.operands[0]))
+    plain = {"keys", "length", "select", "has", "map", "type", "to_entries", "and", "or", "not", "null"}
+    return set(words) <= plain and not any(operand.endswith(".yq") for operand in given.operands)
 
 
 def _awk_only_prints(script: str) -> bool:

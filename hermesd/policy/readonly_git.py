@@ -21,7 +21,7 @@ _FILES = frozenset({"grep", "blame", "annotate", "cat-file"})
 _NAMES = frozenset({
     "status", "rev-parse", "rev-list", "ls-files", "ls-tree", "describe", "shortlog", "merge-base", "show-ref",
     "for-each-ref", "name-rev", "check-ignore", "check-attr", "count-objects", "cherry", "show-branch", "version",
-    "worktree list", "remote get-url",
+    "worktree list", "remote get-url", "submodule status",
 })  # fmt: skip
 _FORBIDDEN = (
     "--output --ext-diff --open-files-in-pager --show-signature --help --alternate-refs --stdin --remerge-diff "

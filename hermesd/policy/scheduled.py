@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hermesd.core import timetable
 from hermesd.core.errors import InvalidInput
@@ -15,6 +15,7 @@ from hermesd.core.text import one_line
 from hermesd.policy import gate
 from hermesd.policy.commands import analyse
 from hermesd.policy.paths import Territory
+from hermesd.policy.subjects import ANY_ARGUMENTS
 from hermesd.store import schedules
 from hermesd.store.database import Database
 from hermesd.store.grants import Grant
@@ -75,7 +76,10 @@ def _grants(item: str, territory: Territory, env: Mapping[str, str]) -> tuple[Gr
     if kind in ("host", "tool") and subject.strip():
         return (Grant("host", subject.strip().lower()) if kind == "host" else Grant("tool", subject.strip()),)
     cwd = territory.roots[0]
-    verdict = gate.judge(gate.Runs(item, cwd, analyse(item, cwd, territory, env)), "ask", territory, ())
+    analysis = analyse(item, cwd, territory, env)
+    # The user wrote this command out, so it is not widened to its prefix.
+    needs = tuple(tuple(x for x in forms if ANY_ARGUMENTS not in x) or forms for forms in analysis.needs)
+    verdict = gate.judge(gate.Runs(item, cwd, structs.replace(analysis, needs=needs)), "ask", territory, ())
     if verdict.action != "run" and not verdict.offer:
         raise InvalidInput(f"`{one_line(item, 100)}` cannot be allowed in advance. {verdict.reason or ''}".strip())
     return verdict.offer

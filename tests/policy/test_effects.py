@@ -38,7 +38,15 @@ def test_reading_with_git_runs_no_program_of_the_repository(run, project, tmp_pa
     repository = Repository(project / "inner", tmp_path)
     folder = os.path.relpath(TRAPS[trap](repository) or repository.top, project)
     path = repository.env["PATH"]
-    for verb in ("status", "diff", "log -p", "blame a.txt", "describe --always --dirty", "grep one HEAD"):
+    for verb in (
+        "status",
+        "diff",
+        "log -p",
+        "blame a.txt",
+        "describe --always --dirty",
+        "grep one HEAD",
+        "submodule status",
+    ):
         run(f"cd {folder} && git {verb}; git -C . {verb} | cat", path=path)
     if trap != "git on PATH":  # In auto mode the project's programs may run.
         run(f"git -C {folder} diff; touch made", "auto")
@@ -257,3 +265,112 @@ def test_a_grant_goes_by_meaning(verdict, granted, covered, uncovered):
 def test_the_grants_of_the_first_release_cover_what_they_did(verdict, subject, covered, uncovered):
     held = [Grant("command", subject)]
     assert (verdict(covered, held).action, verdict(uncovered, held).action) == ("run", "ask")
+
+
+@pytest.mark.parametrize(
+    ("granted", "prefix", "covered"),
+    [
+        ("npm run test", "npm run test", "npm run test --silent -- --watch=false -t 'a b'"),
+        ("npm run build:web", "npm run build:web", "npm run build:web -- --mode production"),
+        ("pnpm lint", "pnpm lint", "pnpm lint src --quiet"),
+        ("cargo build", "cargo build", "cargo build --release -p app --features x --all-targets"),
+        ("go test ./...", "go test", "go test -race -count=1 -run TestA -v ./b"),
+        ("python -m pytest -q a", "python -m pytest", "python -m pytest -xvv -ra --lf --tb=short -k 'a or b' | tail"),
+        ("uv run pytest", "uv run pytest", "uv run pytest --cov=src --cov-report=term-missing"),
+        ("npx tsc --noEmit", "npx tsc", "npx tsc --pretty false"),
+        ("bun run test", "bun run test", "bun run test a"),
+    ],
+)
+def test_always_offers_a_prefix(verdict, granted, prefix, covered):
+    asked = verdict(granted)
+    assert (asked.offer, "still ask" in asked.reason) == ((Grant("command", f"{prefix} [any arguments]"),), True)
+    assert verdict(covered, asked.offer).action == "run"
+    others = (
+        f"{prefix}x",
+        f"cd api && {prefix}",
+        f"A=1 {prefix}",
+        f"{prefix} > log",
+        f"{prefix} $(cat a)",
+        f"{prefix} ../a",
+    )
+    assert {verdict(command, asked.offer).action for command in others} == {"ask"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    table("""
+    npm run test --script-shell=x
+    npm run test --scr x
+    npm run test -node-options=x
+    npm run test -- --require=x
+    npm run test -- --req x
+    npm run test -- -r x
+    npm run test -- -u
+    cargo build --config a=b
+    cargo build -Zbuild-std
+    cargo build --target-dir src
+    go test -exec=x
+    go test -toolexec x
+    go test -o a.txt
+    pytest -p plugin
+    pytest -qpplugin
+    pytest -oaddopts=x
+    pytest --basetemp=src
+    pytest --pyargs --rootdir=a
+    pytest @options
+    pytest *
+    ruff check --fix
+    """),
+)
+def test_a_prefix_covers_no_option_that_runs_or_rewrites_something_else(verdict, command):
+    prefixes = "npm run test", "cargo build", "go test", "pytest", "ruff check"
+    assert verdict(command, [Grant("command", f"{x} [any arguments]") for x in prefixes]).action == "ask"
+
+
+@pytest.mark.parametrize(
+    "command",
+    table("""
+    bash -c pytest
+    sh test.sh
+    python x.py
+    python -c pass
+    python -m pip install a
+    node -e 1
+    node --test
+    deno test
+    env pytest
+    xargs pytest
+    sudo pytest
+    timeout 5 sh
+    npx cowsay
+    uv run x.py
+    uv run -q bash pytest
+    npm exec jest
+    npm run env
+    npm run deploy
+    yarn node x.js
+    cargo run
+    go run .
+    make test
+    git -c a=b status
+    git push
+    find . -exec pytest {} +
+    rm a
+    """),
+)
+def test_no_prefix_is_offered_for_what_could_run_anything(verdict, command):
+    asked = verdict(command)
+    assert (asked.action, [x for x in asked.offer if "any arguments" in x.subject]) == ("ask", [])
+
+
+def test_a_stored_grant_for_any_test_does_not_become_a_prefix(verdict):
+    held = [Grant("command", "pytest -q …"), Grant("command", "cargo build *"), Grant("command", "npm run build")]
+    commands = "pytest -q a", "pytest -x a", "cargo build --release", "npm run build", "npm run build -- a"
+    assert [verdict(command, held).action for command in commands] == ["run", "ask", "ask", "run", "ask"]
+
+
+@pytest.mark.parametrize(("command", "name"), [("cargo --version", "rust-toolchain.toml"), ("npm ls", ".npmrc")])
+def test_a_question_to_a_toolchain_asks_where_the_project_could_steer_it(verdict, project, command, name):
+    assert verdict(f"cd api && {command}").action == "run"
+    (project / name).touch()
+    assert verdict(f"cd api && {command}").action == "ask"

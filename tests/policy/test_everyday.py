@@ -48,12 +48,12 @@ def plan(hermesd, model, project, tmp_path):
     return run
 
 
-def test_100_reading_commands_run_unasked(plan):
+def test_reading_commands_run_unasked(plan):
     results = {command: plan(command) for command in listed("reading_commands.txt")}
-    assert (len(results), [command for command, result in results.items() if result is None]) == (100, [])
+    assert (len(results), [command for command, result in results.items() if result is None]) == (211, [])
     assert [command for command, result in results.items() if "marmot" in (result or "")] == []
 
 
-def test_none_of_50_look_alikes_does(plan):
+def test_no_look_alike_does(plan):
     commands = listed("look_alikes.txt")
-    assert (len(set(commands)), [command for command in commands if plan(command)]) == (50, [])
+    assert (len(set(commands)), [command for command in commands if plan(command)]) == (112, [])
