@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -19,6 +20,7 @@ from hermesd.core.errors import HermesError, NotFound, Rejected, StorageError
 from hermesd.core.frontend import CallStarted
 from hermesd.core.text import clip, one_line, scrub
 from hermesd.policy.gate import Acts, Edits, Effect, Reads, Runs, judge, touches_secret
+from hermesd.store import outputs
 from hermesd.workspace.matching import Mismatch
 from hermesd.workspace.proposal import Proposal
 
@@ -217,13 +219,15 @@ async def _propose(tool: Tool, call: Call, effect: Edits) -> Outcome | Proposal:
 
 
 async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
-    text = clip(scrub(outcome.text), step.call.limit_chars + 1000)
+    whole, secret = scrub(outcome.text), outcome.secret or touches_secret(step.call.effect)
+    if (text := clip(whole, step.call.limit_chars + 1000)) != whole:
+        with anyio.CancelScope(shield=True):
+            text += "\n" + await anyio.to_thread.run_sync(partial(outputs.keep, turn.outputs, [whole], secret=secret))
     if step.ignored:
         text += f"\n{arguments.ignored_remark(step.ignored)}"
-    step.outcome, fields = outcome, structs.asdict(structs.replace(outcome, text=text))
+    step.outcome, fields = outcome, structs.asdict(structs.replace(outcome, text=text, secret=secret))
     del fields["rejected"], fields["answer"], fields["data"]
-    secret = touches_secret(step.call.effect)
-    step.ended = CallEnded(call_id=step.call.id, view=step.view, ignored=step.ignored, secret=secret, **fields)
+    step.ended = CallEnded(call_id=step.call.id, view=step.view, ignored=step.ignored, **fields)
     try:
         await turn.commit(step.ended)
     except StorageError:

@@ -26,6 +26,7 @@ class Outcome(Struct, frozen=True):
     seen: dict[str, str] = {}
     skill: str | None = None  # the skill that the text holds
     output_chars: int = 0  # how much of the text is a command's own output
+    secret: bool = False  # the text may come from a secrets file, though the call's effect names none
     # The rest is not logged.
     rejected: bool = False  # by the user
     answer: str = ""  # ends the turn, as the model's reply

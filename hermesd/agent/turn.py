@@ -13,7 +13,7 @@ from hermesd.core.text import clip
 from hermesd.knowledge.authoring import Author
 from hermesd.policy.paths import Territory, leads_to_secret
 from hermesd.providers.targets import Models
-from hermesd.store import grants
+from hermesd.store import grants, outputs
 from hermesd.workspace import diffing, git, worktrees
 from hermesd.workspace.files import Files
 from hermesd.workspace.landing import Lander
@@ -36,8 +36,9 @@ class Turn:
                 self.cwd = worktrees.find(self.home, name).cwd
             except NotFound:
                 self.cwd = self.home / "worktrees" / "removed"  # A prompt then says how to go back.
-        self.territory = Territory((self.cwd, *map(Path, session.info.directories)), services.home)
         self.env: Mapping[str, str] = session.command_env(peer)
+        self.outputs = outputs.folder_of(self.home, session.root.id)
+        self.territory = Territory((self.cwd, *map(Path, session.info.directories)), self.home, self.outputs)
         self.files = Files(services.files, peer.editor, None if name else frontend.buffers, self.territory.roots)
         self.lander = Lander(self.files, services.database, session.id, session.commit)
         self.asking = session.root.subscribers.asking

@@ -47,6 +47,7 @@ class Site(Struct, frozen=True):
     roots: tuple[Path, ...]
     state: Path  # this daemon's state directory
     all_state: Path  # the folder that holds every profile's
+    outputs: Path | None = None  # the part of the state that commands may read
     marker: str = ""  # what the mark on each of its processes begins with
 
 

@@ -2,14 +2,17 @@
 
 import codecs
 import contextlib
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
+from hermesd.environments.pipes import Reports
 from hermesd.environments.screen import readable
 
-_HEAD_BYTES = 100_000
+_HEAD_BYTES = 10_000_000
+_PIECE_BYTES = 200_000
 _TAIL_BYTES = 400_000
 _MAX_CHARS = 200_000
 _BYTES_A_CHARACTER = 8  # generous, since colours and progress bars take bytes that are not shown
@@ -27,17 +30,17 @@ class Excerpt(Struct, frozen=True):
     head: bytes = b""
     gap_bytes: int = 0
 
-    def read(self, decode: Decode | None = None) -> tuple[str, str]:
-        """The text as a terminal would show it, and its encoding. Past the limit, it loses its middle."""
+    def read(self, decode: Decode | None = None) -> tuple[str, str, bool]:
+        """The text as a terminal would show it, its encoding, and whether it has lost its middle to the limit."""
         (head, first), (tail, last) = _decoded(self.head, decode), _decoded(self.tail, decode)
         head, tail, encoding = readable(head), readable(tail), first if last == "utf-8" else last
         left_out = self.gap_bytes + len(head) + len(tail)
         if not self.gap_bytes and left_out <= self.limit_chars:
-            return tail, encoding
+            return tail, encoding, False
         head = (head if self.gap_bytes else tail)[: self.limit_chars // 4]
         tail = tail[len(head) - self.limit_chars :]
         left_out -= len(head) + len(tail)
-        return f"{head}\n[… {left_out:,} characters left out. To see all, send it to a file. …]\n{tail}", encoding
+        return f"{head}\n[… {left_out:,} characters left out …]\n{tail}", encoding, True
 
 
 class Output:
@@ -45,13 +48,14 @@ class Output:
 
     def __init__(self) -> None:
         self.length = 0
+        self.reports = Reports()
         self._head = bytearray()
         self._tail = bytearray()
         self._pending = b""
 
     def add(self, data: bytes) -> None:
         """Appends some bytes. Empty data marks the end."""
-        whole = self._pending + data
+        whole = self._pending + self.reports.removed(data)
         data, self._pending = _whole_characters(whole) if data else (whole, b"")
         self.length += len(data)
         self._head += data[: _HEAD_BYTES - len(self._head)]
@@ -62,7 +66,7 @@ class Output:
     def excerpt(self, start: int, limit_chars: int) -> Excerpt:
         limit_chars = min(max(limit_chars, 100), _MAX_CHARS)
         room, first = min(limit_chars * _BYTES_A_CHARACTER, _TAIL_BYTES), self.length - len(self._tail)
-        rest = self._tail[start - first :] if start >= first else self._head[start:]
+        rest = self._tail[start - first :] if start >= first else self._head[start : start + room]
         if self.length - start <= room + room // 4 and start >= first:
             return Excerpt(limit_chars, bytes(rest))
         head, tail = bytes(rest[: room // 8 * 2]), bytes(self._tail[-room:])
@@ -73,9 +77,29 @@ class Output:
             tail = _FIRST_LINE.sub(b"", tail, count=1)
         return Excerpt(limit_chars, tail, head, self.length - start - len(head) - len(tail))
 
+    def pieces(self, start: int, decode: Decode) -> Iterator[str]:
+        """All that is kept from a position on, as text. It takes a copy, so another thread may go through it."""
+        first = max(self.length - len(self._tail), len(self._head), start)
+        head, gap = self._head[start:], first - max(len(self._head), start)
+        tail = self._tail[len(self._tail) - (self.length - first) :]
+        if not gap:
+            return _pieces(head + tail, decode)
+        note = f"\n[… {gap:,} bytes were not kept …]\n"
+        return itertools.chain(_pieces(head, decode), [note], _pieces(tail, decode))
+
     def since(self, start: int, limit_chars: int) -> str:
         """The text from a position on, taken for UTF-8."""
         return self.excerpt(start, limit_chars).read()[0]
+
+
+def _pieces(data: bytearray, decode: Decode) -> Iterator[str]:
+    """Reads some lines at a time, since following a terminal's moves takes much memory."""
+    start, wide = 0, data[:2] if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else b""
+    while piece := bytes(data[start : start + _PIECE_BYTES]):
+        if len(piece) == _PIECE_BYTES and not wide:
+            piece = piece[: piece.rfind(b"\n") + 1] or _whole_characters(piece)[0]
+        yield readable(_decoded(bytes(wide if start else b"") + piece, decode)[0])
+        start += len(piece)
 
 
 def _whole_characters(data: bytes) -> tuple[bytes, bytes]:

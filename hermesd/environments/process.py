@@ -26,6 +26,7 @@ class Process(asyncio.SubprocessProtocol):
     def __init__(self, command: str, listener: Listener | None = None, *, sandboxed: bool = False) -> None:
         self.command = command
         self.sandboxed = sandboxed
+        self.secret = False  # its output may hold text of a secrets file
         self.output = Output()
         self.delivered = 0  # how much of the output has been handed on
         self.unfinished_line = ""  # of its input
@@ -58,6 +59,11 @@ class Process(asyncio.SubprocessProtocol):
     @property
     def exited(self) -> bool:
         return self._exited.is_set()
+
+    @property
+    def result_code(self) -> int | None:
+        """The exit code, or that of a command whose failure a pipe would have hidden."""
+        return self.output.reports.verdict()[0] if self.exit_code == 0 else self.exit_code
 
     @property
     def alive(self) -> bool:

@@ -101,6 +101,7 @@ class Sandbox(Environment):
         mounts |= dict.fromkeys(emptied, ("--tmpfs",))
         mounts |= {p: ("--symlink", os.readlink(p)) if os.path.islink(p) else ("--ro-bind-try", p) for p in shown}
         mounts |= {path: ("--ro-bind", "/dev/null") for path in secrets if not path.is_dir()}
+        mounts |= {path: ("--ro-bind-try", path) for path in filter(None, [self._site.outputs])}
         mounts |= {root: ("--bind", root) for root in self._roots}
         mounts |= {path: ("--ro-bind-try", path) for path in self._repositories()}
         ordered = sorted(mounts, key=lambda path: len(path.parts))

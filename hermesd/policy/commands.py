@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from hermesd.policy import options, readonly, shell
+from hermesd.environments.pipes import OPENING, Pipe
+from hermesd.policy import options, piping, readonly, shell
 from hermesd.policy.danger import danger
 from hermesd.policy.discarding import Repository
 from hermesd.policy.guard import Guard
@@ -46,6 +47,7 @@ class Analysis(Struct, frozen=True):
     guarded: str  # the command to run
     left_out: tuple[str, ...]  # the names of the secrets files that this skips
     switched_off: tuple[str, ...]  # the repository's git settings that it does not obey
+    pipes: tuple[Pipe, ...]  # those whose writers `guarded` reports on
 
 
 def analyse(command: str, cwd: Path, territory: Territory, env: Mapping[str, str]) -> Analysis:
@@ -101,10 +103,11 @@ class _Walk:
                 self._read(reading, piped=self.tracker.after == "|" and len(readings) == 1)
 
     def result(self, command: str) -> Analysis:
-        script, tracker, concern = self._script, self.tracker, self.tracker.concern()
-        guard = Guard(self._territory, self._env, confined=not concern)
+        script, tracker = self._script, self.tracker
         provable = self._provable and tracker.certain
         read_only = provable and self._only_reads and not self._pipes_in_an_option()
+        concern = tracker.concern(only_reads=read_only)
+        guard = Guard(self._territory, self._env, confined=not concern)
         # What goes to a file or to another program must be whole, so nothing is skipped there: it asks instead.
         skip = provable and not self._passed_on
         uses_git = any(reading.git for reading, _ in self._readings)
@@ -122,6 +125,7 @@ class _Walk:
         whole = command.strip(" \t\n") + self._place(self._cwd)
         separable = provable and self._separable and not unchecked and not (self._prepared and not self._needs)
         own = next(filter(self._territory.holds, named), None)
+        pipes, openings, closings = piping.find(script)
         return Analysis(
             read_only=read_only,
             danger=danger(command, Repository(tuple(tracker.visited)[:MAX_FOLDERS], self._env)) or guard.danger,
@@ -130,9 +134,10 @@ class _Walk:
             whole=whole,
             secret=f"it names {own}, and it may hold secrets" if own else guard.concern,
             shows_secret=bool(named or guard.concern or unchecked),
-            guarded=guard.applied(script.source),
+            guarded=OPENING * bool(pipes) + guard.applied(script.source, openings, closings),
             left_out=tuple(sorted(guard.left_out)),
             switched_off=tuple(sorted(guard.switched_off)),
+            pipes=pipes,
         )
 
     def _read(self, reading: Reading, *, piped: bool) -> None:

@@ -69,7 +69,7 @@ _PREFIX = "Always would leave out options that choose a program or settings, or 
 def judge(effect: Effect, mode: Mode, territory: Territory, grants: Collection[Grant]) -> Verdict:
     match effect:
         case Reads(paths):
-            return _RUN if mode == "auto" else _protection(paths, territory) or _RUN
+            return _RUN if mode == "auto" else _protection(paths, territory, only_reads=True) or _RUN
         case Learns():
             return _PLANNING if mode == "plan" else _RUN
         case Edits(paths, insist):
@@ -120,8 +120,8 @@ def _judge_command(effect: Runs, mode: Mode, grants: Collection[Grant]) -> Verdi
     return _RUN if covered else Verdict("ask", _PREFIX if has_prefix else None, missing)
 
 
-def _protection(paths: tuple[Path, ...], territory: Territory) -> Verdict | None:
+def _protection(paths: tuple[Path, ...], territory: Territory, *, only_reads: bool = False) -> Verdict | None:
     for path in paths:
-        if reason := territory.protection(path):
+        if reason := territory.protection(path, only_reads=only_reads):
             return Verdict("ask", f"{path} always asks: {reason}.")
     return None

@@ -26,7 +26,7 @@ for word do
     case $word in /*) real=$word;; *) real=$here/$word;; esac
     if [ -d "$word" ]; then cd -P "$real" && real=$PWD/; else cd -P "${real%/*}/" && real=$PWD/${real##*/}; fi || why=1
     cd "$here" || exit
-    case $real in WORKTREES) ;; STATE) why=1;; ROOTS) ;; *) why=1;; esac
+    case $real in OWN_PARTS) ;; STATE) why=1;; ROOTS) ;; *) why=1;; esac
     if [ "$shows" ]; then
       [ -L "$word" ] && why=1
       case $real/ in PLACES) why=1;; esac
@@ -57,9 +57,10 @@ class Guard:
         self._git_calls = 0
         self._below = cache(territory.protected_below)
 
-    def applied(self, source: bytes) -> str:
+    def applied(self, source: bytes, before: Sequence[tuple[int, str]], after: Sequence[tuple[int, str]]) -> str:
+        """The script with the additions. At the same byte, those in `before` come first and those in `after` last."""
         parts, done = [], 0
-        for at, text in sorted(self._additions, key=lambda addition: addition[0]):
+        for at, text in sorted([*before, *self._additions, *after], key=lambda addition: addition[0]):
             parts += [source[done:at].decode(), text]
             done = at
         opening = f"export HERMESD_FILTER={shlex.quote(self._filter_script())}; exec 7>&2; " if self._mark else ""
@@ -70,7 +71,7 @@ class Guard:
         roots, names = self._territory.roots, set[str]()
         for real in dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders):
             # A folder outside the workspace needs consent as it is, but a sandbox does not ask for that.
-            inside = self._territory.holds(real)
+            inside = self._territory.holds(real) or self._territory.is_output(real)
             for folder in [real] if inside else [root for root in roots if root.is_relative_to(real)]:
                 found = self._below(folder, follow_links=reading.follows_links)
                 if found is None or (found and not skip):
@@ -137,9 +138,10 @@ class Guard:
             return re.sub("[a-zA-Z]", lambda x: f"[{x[0].lower()}{x[0].upper()}]", "|".join(patterns))
 
         territory = self._territory
+        own = [root for root in territory.roots if territory.state / "worktrees" in root.parents]
         parts = {
             "MARK": self._mark,
-            "WORKTREES": below(*(root for root in territory.roots if territory.state / "worktrees" in root.parents)),
+            "OWN_PARTS": below(*own, *filter(None, [territory.outputs])),
             "STATE": below(territory.all_state),
             "ROOTS": below(*territory.roots) if self._confined else "*",
             "PLACES": any_case(*(f"*/{place}/*" for place in (*SECRET_PLACES, ".git"))),

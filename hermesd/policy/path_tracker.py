@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -67,11 +68,12 @@ class PathTracker:
         self.paths |= {path: content or self.paths.get(path, False) for path in paths}
         return paths
 
-    def concern(self) -> str | None:
+    def concern(self, *, only_reads: bool) -> str | None:
         """Why a path that was named needs the user's consent."""
         if self._room < 0:
             return f"it names more than {MAX_PATHS:,} paths, which is too many to check"
-        reasons = ((path, self._territory.protection(path, content=content)) for path, content in self.paths.items())
+        protection = partial(self._territory.protection, only_reads=only_reads)
+        reasons = ((path, protection(path, content=content)) for path, content in self.paths.items())
         return next((f"it names {path}, and {why}" for path, why in reasons if why), None)
 
     def secrets(self) -> list[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from hermesd.core.suspicion import SECRET
+from hermesd.store.outputs import SECRET_ENDING
 
 SECRET_FILES = (
     ".env", ".env.*", "*.env", ".envrc", ".dev.vars", "*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks",
@@ -17,6 +18,7 @@ SECRET_FILES = (
     "credentials.toml", "credentials.y*ml", "credentials.tfrc.json", "client_secret*.json", "service?account*.json",
     "secrets.json", "secrets.y*ml", "secrets.toml", "*.tfstate", "*.tfstate.backup", ".terraformrc", ".vault-token",
     "kubeconfig", "*.kubeconfig", ".dockercfg", ".s3cfg", ".boto", ".databrickscfg", ".bash_history", ".zsh_history",
+    f"*{SECRET_ENDING}",
 )  # fmt: skip
 # Files, and folders with all that is in them, wherever a path has these parts.
 SECRET_PLACES = (
@@ -52,6 +54,7 @@ def _is_secret_name(name: str) -> bool:
 class Territory(Struct, frozen=True):
     roots: tuple[Path, ...]  # real paths: the session's cwd, then its additional directories
     state: Path
+    outputs: Path | None = None  # where the session's long results are kept
 
     @property
     def all_state(self) -> Path:
@@ -61,16 +64,21 @@ class Territory(Struct, frozen=True):
     def holds(self, real: Path) -> bool:
         return any(real.is_relative_to(root) for root in self.roots)
 
+    def is_output(self, real: Path) -> bool:
+        return self.outputs is not None and real.is_relative_to(self.outputs)
+
     def root_of(self, path: Path) -> Path:
         real = Path(os.path.realpath(path))
         return next((root for root in self.roots if real.is_relative_to(root)), self.roots[0])
 
-    def protection(self, path: Path, *, content: bool = True) -> str | None:
+    def protection(self, path: Path, *, content: bool = True, only_reads: bool = False) -> str | None:
         """Why this path needs the user's consent, if it does. Links count under both of their names.
 
-        Without `content`, the question is only about its name and size.
+        Without `content`, the question is only about its name and size. A session may read its own kept output.
         """
         real = Path(os.path.realpath(path))
+        if only_reads and self.is_output(real):
+            return None
         if self._is_state(real):
             return "it is part of hermesd's own settings and state"
         if not self.holds(real):

@@ -65,6 +65,7 @@ class Redirect(Struct, frozen=True):
 
 class Script(Struct):
     source: bytes
+    root: Node | None = None
     # In order, with the operators between them. A subshell lies between ( and ), and each statement follows a ;
     steps: list[Segment | Redirect | str] = []
     inputs: list[str] = []  # here-documents and here-strings
@@ -97,6 +98,7 @@ def parse(command: str) -> Script:
     script = Script(command.encode(errors="replace"))
     if (root := _tree(script.source)) is None:
         return Script(script.source, understood=False, too_involved=True)
+    script.root = root
     _walk(root, script, False, 0)
     script.garbled |= root.has_error or bool(_SUSPECT.search(script.live))
     script.understood &= not (script.garbled or script.too_involved)

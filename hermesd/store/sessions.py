@@ -5,10 +5,11 @@ import time
 from collections.abc import AsyncIterator, Collection, Sequence
 
 import msgspec
+from anyio import to_thread
 
 from hermesd.core.entries import Entry, Unreadable
 from hermesd.core.errors import InvalidInput, NotFound
-from hermesd.store import images
+from hermesd.store import images, outputs
 from hermesd.store.database import Database, Statement
 
 logger = logging.getLogger(__name__)
@@ -96,6 +97,7 @@ async def copy(database: Database, source: str, target: SessionInfo) -> None:
 
 async def delete(database: Database, session: str) -> None:
     await images.delete(database, session)
+    await to_thread.run_sync(outputs.delete, outputs.folder_of(database.path.parent, session))
     await database.write(("DELETE FROM sessions WHERE id = ?", [(session,)]))
     await database.flush()  # Until then the write-ahead log still holds the text.
 

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -17,6 +18,7 @@ from hermesd.core.text import listed, one_line, scrub
 from hermesd.environments.environment import Environment, Site, environment_for
 from hermesd.environments.jobs import MAX_RUNNING
 from hermesd.environments.process import Process
+from hermesd.store import outputs
 from hermesd.workspace.content import Content, content_of
 from hermesd.workspace.git import work_tree
 from hermesd.workspace.proposal import Change, logged_diffs
@@ -40,7 +42,7 @@ async def open_environment(turn: Turn) -> Environment:
 
 
 def _site(turn: Turn) -> Site:
-    return Site(turn.config.terminal, turn.territory.roots, turn.territory.state, turn.territory.all_state)
+    return Site(turn.config.terminal, turn.territory.roots, turn.home, turn.territory.all_state, turn.outputs)
 
 
 async def follow(call: Call, process: Process, timeout_s: float, paused: Callable[[], bool] = lambda: False) -> bool:
@@ -59,8 +61,8 @@ async def follow(call: Call, process: Process, timeout_s: float, paused: Callabl
 
 
 def state_of(process: Process) -> str:
-    if (code := process.exit_code) is not None:
-        return f"Ended by signal {-code}." if code < 0 else f"Exit code {code}."
+    if (code := process.result_code) is not None:
+        return f"Ended by signal {-code}." if code < 0 else f"Exit code {code}.{process.output.reports.verdict()[1]}"
     if not process.exited:
         return "Still running."
     return "Ended with no exit code: it was killed, or the connection was lost. Check what it did before a retry."
@@ -83,14 +85,18 @@ def _decode(data: bytes) -> tuple[str | None, str]:
 
 async def report(call: Call, process: Process, state: str, environment: Environment | None = None) -> Outcome:
     """Returns the output that the model has not had yet, and then the state and other remarks, in brackets."""
-    output, encoding = await anyio.to_thread.run_sync(process.take_output(call.limit_chars // 2).read, _decode)
+    start, secret = process.delivered, process.secret
+    output, encoding, cut = await anyio.to_thread.run_sync(process.take_output(call.limit_chars // 2).read, _decode)
     output = output.removesuffix("\n")
     text = f"{output}\n[{state}]" if output else f"[{state}]"
+    if cut:
+        keep = partial(outputs.keep, call.turn.outputs, process.output.pieces(start, _decode), secret=secret)
+        text += f"\n{await anyio.to_thread.run_sync(keep)}"
     if encoding != "utf-8":
         text += f"\n[The output was not UTF-8, and was read as {encoding}.]"
     if environment and (note := environment.note_for(output)):
         text += f"\n[{note}]"
-    return Outcome(text, output_chars=len(output))
+    return Outcome(text, output_chars=len(output), secret=secret)
 
 
 class Changes:

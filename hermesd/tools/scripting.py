@@ -78,6 +78,7 @@ class ExecuteCode(Tool, frozen=True):
                 exit_code = process.exit_code
                 await process.kill()
                 process.output.add(server.stray)
+                process.secret = server.saw_secret
                 outcome = await report(call, process, f"{server.fault or state}{server.summary}", environment)
                 text = "\n".join([outcome.text, *server.rejections])
                 outcome = msgspec.structs.replace(outcome, text=text, ok=exit_code == 0, exit_code=exit_code)
@@ -108,6 +109,7 @@ class _Server:
         self.fault = ""  # why the script was ended
         self.stray = b""  # what was said on the channel before the script took it over, such as why Python failed
         self.rejections: list[str] = []  # The model must hear of these, whatever the script prints.
+        self.saw_secret = False
         self._turn = turn
         self._lines = Lines()
         self._requests: asyncio.Queue[bytes | None] = asyncio.Queue(2)  # None is one too large to keep
@@ -152,6 +154,7 @@ class _Server:
         (step,) = await calls.run_calls(self._turn, [inner], 4000 if request.name == "read_file" else _RESULT_CHARS)
         ended, outcome = step.ended, step.outcome
         assert ended and outcome
+        self.saw_secret |= ended.secret
         if changing:
             await self.changes.watch()
         if outcome.rejected:

@@ -25,7 +25,7 @@ _START_WAIT_S = 0.3
 
 
 class Terminal(Tool, frozen=True):
-    """Run a bash command, with no terminal and no input. Each call is a new shell. Long output loses its middle.
+    """Run a bash command, with no terminal and no input. Each call is a new shell. Long output goes to a file.
     Start servers and watchers with background, and follow them with process."""
 
     name = "terminal"
@@ -71,7 +71,7 @@ class Terminal(Tool, frozen=True):
                 state = f"Timed out after {timeout_s:g} s, and was ended. Give it a longer timeout, or use background."
         finally:
             with anyio.CancelScope(shield=True):
-                exit_code, job = process.exit_code, None
+                exit_code, job = process.result_code, None
                 if process.exited:
                     job, remark = await running.keep_leftovers(turn, process)
                     state += remark
@@ -85,9 +85,10 @@ class Terminal(Tool, frozen=True):
 
     async def _start(self, call: Call, environment: Environment) -> Process:
         assert isinstance(call.effect, Runs)
-        guarded = call.effect.analysis.guarded
-        process = await environment.start(guarded, call.effect.cwd, call.turn.env, stdin=self.background)
-        process.command = self.command
+        analysis = call.effect.analysis
+        process = await environment.start(analysis.guarded, call.effect.cwd, call.turn.env, stdin=self.background)
+        process.command, process.secret = self.command, analysis.shows_secret
+        process.output.reports.pipes = analysis.pipes
         return process
 
     async def _in_background(self, call: Call, environment: Environment, effect: Runs) -> Outcome:
@@ -99,7 +100,7 @@ class Terminal(Tool, frozen=True):
         call.interrupted = Outcome(f"[{started}]")
         await running.follow(call, process, _START_WAIT_S)
         outcome = await running.report(call, process, state := f"{started} {running.state_of(process)}", environment)
-        code = process.exit_code
+        code = process.result_code
         return _finished(outcome, _guard_note(effect), state, job, code, ok=not process.exited or code == 0)
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.environments import places
 from tests.support.installation import commit_all, eventually
 from tests.support.model import call
-from tests.workspace.scenes import notes, tree, turn, write
+from tests.workspace.scenes import kept_in, notes, shell, tree, turn, write
 
 pytestmark = pytest.mark.system
 
@@ -138,3 +138,16 @@ def test_a_host_with_other_files_is_refused(hermesd, model, project, tmp_path_fa
 def test_a_missing_program_is_named(hermesd, model):
     hermesd.configure(terminal={"backend": "docker", "image": "any", "program": f"{sys.prefix}/absent"})
     assert "absent was not found" in turn(hermesd.editor(), model, call("terminal", command="touch a"))
+
+
+def test_a_failure_before_a_pipe_shows_and_long_output_is_kept(anywhere, model):
+    editor = anywhere.editor()
+    assert turn(editor, model, shell("sh -c 'echo a; exit 3' 2>&1 | tail -1")).startswith("a\n[Exit code 3. `sh -c")
+    assert turn(editor, model, shell("yes | head -1")) == "y\n[Exit code 0.]"
+    path = kept_in(turn(editor, model, shell("seq 100000")))
+    asked = len(editor.permissions)
+    assert turn(editor, model, call("read_file", path=path, offset=50_000, limit=1)).startswith("50000\t50000")
+    if '"sandbox"' in (anywhere.home / "config.toml").read_text():
+        assert turn(editor, model, shell(f"sed -n 50000p {path}")).startswith("50000\n[Exit code 0.]")
+        assert "Read-only" in turn(editor, model, shell(f"echo x > {path}"))
+    assert len(editor.permissions) == asked

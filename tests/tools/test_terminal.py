@@ -38,7 +38,7 @@ def test_nothing_waits_for_a_person(run, project):
 def test_output_is_bounded_and_readable(run):
     result = run("echo first; head -c 50000000 /dev/zero | tr '\\0' x; printf '\\n\\033[31m1%%\\r100%%\\n'")
     assert (result[:6], len(result) < 70_000, "left out" in result) == ("first\n", True, True)
-    assert result.endswith("\n100%\n[Exit code 0.]")
+    assert "\n100%\n[Exit code 0.]\n[The output is kept in " in result
 
 
 def test_a_long_progress_bar_takes_no_room_from_the_lines_around_it(run):

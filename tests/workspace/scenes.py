@@ -1,5 +1,7 @@
 """Short ways to stage an edit through a real daemon."""
 
+import re
+
 from tests.support.model import call
 
 ROWS = "".join(f"row {n:02}\n" for n in range(30))
@@ -15,6 +17,11 @@ def patch(*lines):
 
 def shell(command):
     return call("terminal", command=command)
+
+
+def kept_in(result):
+    """The file that a result which was cut names."""
+    return re.search(r"kept in (\S+) for read_file", result)[1]
 
 
 def update(path, old, new):
