@@ -52,7 +52,8 @@ class Completions(Completer):
             lead = "@" * word.startswith("@")
             paths = self._paths(word.removeprefix(lead).replace("\\ ", " "), anywhere=bool(lead))
             found = {lead + path.replace(" ", "\\ "): "" for path in paths[:_MAX_PATHS] if path.isprintable()}
-        for text, about in found.items():
+        for name, about in found.items():
+            text = f"./{name}" if name.startswith("!") else name  # A file's name must not become a command.
             yield Completion(text, -len(word), display=escaped(text), display_meta=escaped(about))
 
     def _paths(self, start: str, *, anywhere: bool) -> list[str]:

@@ -7,18 +7,21 @@ from contextlib import closing
 from functools import partial
 from itertools import islice, pairwise
 
+from hermesd.chat import own_command
 from hermesd.chat.completion import mentioned_files
+from hermesd.chat.hunks import HunkReview
 from hermesd.chat.text import STOP_NOTES, local_time
 from hermesd.chat.transcript import Transcript
 from hermesd.client import Client
 from hermesd.client.connection import DaemonStopped, Pending, T
-from hermesd.client.dialogs import Dialog, dialog_for
+from hermesd.client.dialogs import BY_HUNK, Dialog, PermissionDialog, dialog_for
 from hermesd.client.events import Asked, ClientEvent, Withdrawn
 from hermesd.client.session_options import ModelSetup, SessionOptions
 from hermesd.core.config import MODES
-from hermesd.core.entries import Prompted
+from hermesd.core.entries import Prompted, Resource
 from hermesd.core.errors import HermesError
-from hermesd.core.frontend import StopReason, TurnChanged
+from hermesd.core.extensions import Draft
+from hermesd.core.frontend import Permission, StopReason, TurnChanged
 from hermesd.core.text import count, one_line
 
 OWN_COMMANDS = {
@@ -28,7 +31,8 @@ OWN_COMMANDS = {
 }
 _KEYS = """\
 Enter sends, also during a turn. Alt-Enter or Ctrl-J starts a new line. Tab completes; `@path` attaches a file.
-Ctrl-C cancels the turn. Shift-Tab changes the mode. Up and Ctrl-R search the history. Ctrl-D leaves."""
+Esc or Ctrl-C stops the turn. Alt-Y allows a request, and Alt-N rejects it. Shift-Tab changes the mode.
+`!command` runs a command and shares its output. Up and Ctrl-R search the history. Ctrl-D leaves."""
 _REPLAYED_PROMPTS = 20
 _LISTED_SESSIONS = 20
 
@@ -47,6 +51,8 @@ class Conversation:
         self.cancelling = False
         self._options, self._set_up = options, set_up
         self._dialogs: dict[int, tuple[Asked, Dialog]] = {}  # the first is on show
+        self._reviews: dict[int, HunkReview] = {}  # for those of them that are being decided hunk by hunk
+        self._outputs: list[Resource] = []  # of the user's own commands, to go with the next message
         self._prompting = False
         self._offered: dict[str, str] = {}  # the session ids that /resume listed, by number
         self._open(options)
@@ -80,16 +86,36 @@ class Conversation:
             self.held.append(text)
         else:
             self.steered.append(text)
-            self.client.steer(text, self._files(text)).on_done = partial(self._steer_done, text)
+            outputs, self._outputs = self._outputs, []
+            self.client.steer(text, [*self._files(text), *outputs]).on_done = partial(self._steer_done, text, outputs)
         return None
+
+    def run_command(self, command: str) -> None:
+        """Runs a command of the user's own. Blocks."""
+        output, state = own_command.run(command)
+        self._outputs.append(output)
+        self.transcript.note(state)
+
+    def reconnect(self) -> None:
+        """Opens the session again, which starts the daemon and brings back a question that was waiting. Blocks."""
+        self._open(SessionOptions(session=self.client.session_id), replay=False)
 
     def answer(self, line: str) -> None:
         """Answers the dialog that is on show, or raises UnclearAnswer."""
         asked, dialog = next(iter(self._dialogs.values()))
         reply = dialog.answer(line)
         self.transcript.answered(dialog.choices.get(line, line))
-        self.client.answer(asked, reply)
-        self._withdraw(asked.id)
+        if review := self._reviews.get(asked.id):
+            review.decide(reply)
+        elif isinstance(dialog, PermissionDialog) and reply.choice == BY_HUNK:
+            review = self._reviews[asked.id] = HunkReview(dialog.request, Draft(feedback=reply.feedback))
+        if review and not review.reply:
+            self.client.save_draft(asked.request.call_id, review.draft).on_done = self._result
+            self._dialogs[asked.id] = asked, (dialog := review.dialog())
+            self.transcript.ask(dialog)
+        else:
+            self.client.answer(asked, (review and review.reply) or reply)
+            self._withdraw(asked.id)
 
     def cancel(self) -> None:
         self.returned += self.held
@@ -105,7 +131,8 @@ class Conversation:
     def report(self, error: HermesError) -> None:
         if isinstance(error, DaemonStopped):
             self._disconnect()
-            self.transcript.note("The daemon stopped. Finished steps are saved; your next message starts it.", "error")
+            advice = "Finished steps are saved, and so is a waiting question. Press Enter to start it again."
+            self.transcript.note(f"The daemon stopped. {advice}", "error")
         else:
             self.transcript.note(str(error), "error")
 
@@ -139,7 +166,9 @@ class Conversation:
             self.client.close()
         self.returned += [*self.steered, *self.held]
         self.connected, self.steered, self.held = False, [], []
+        self._dialogs, self._reviews = {}, {}
         self._end_turn()
+        self.transcript.abandon_calls()
 
     def _change_session(self, name: str, argument: str, text: str) -> None:
         was_busy = self.busy
@@ -150,8 +179,9 @@ class Conversation:
             self._open(SessionOptions(session=self._offered.get(argument, argument)))
         else:
             self.returned.append(text)  # In case the daemon does not come back.
-            self._open(SessionOptions(session=self.client.session_id), replay=False)
-            self.submit(self.returned.pop())
+            self.reconnect()
+            if not self.busy:  # Otherwise a question is back, and the text may have been meant as its answer.
+                self.submit(self.returned.pop())
         if was_busy:
             self.transcript.note("The turn in the session that you left goes on. /resume returns to it.")
 
@@ -165,13 +195,16 @@ class Conversation:
             self.transcript.note(f"{number:>3}. {local_time(row.updated_at)}  {title}", "none")
         self.transcript.note("/resume NUMBER opens one." if rows else "This folder has no other sessions.")
 
-    def _files(self, text: str) -> list[str]:
+    def _files(self, text: str) -> list[Resource]:
         # In a worktree, a link would bring the original file and not the session's copy.
-        return [] if self._options.worktree else mentioned_files(text)
+        return [] if self._options.worktree else [*map(Resource, mentioned_files(text))]
 
     def _prompt(self, text: str) -> None:
         self.returned.append(text)  # In case it cannot be sent.
-        self.client.prompt(text, self._files(text)).on_done = partial(self._prompt_done, text)
+        # A slash command would not pass them on.
+        outputs = [] if text.startswith("/") and text[1:].split(" ")[0] in self.commands else self._outputs
+        self.client.prompt(text, [*self._files(text), *outputs]).on_done = partial(self._prompt_done, text)
+        outputs.clear()
         self.transcript.prompt(self.returned.pop())
         self.started_at, self._prompting, self.used = time.monotonic(), True, True
 
@@ -184,8 +217,9 @@ class Conversation:
             self.transcript.markdown(f"{own}\n{_KEYS}")
         self._send_held()
 
-    def _steer_done(self, text: str, pending: Pending[bool]) -> None:
+    def _steer_done(self, text: str, outputs: list[Resource], pending: Pending[bool]) -> None:
         if not self._result(pending) and text in self.steered:
+            self._outputs[:0] = outputs
             self.steered.remove(text)
             self.held.append(text)
             self._send_held()
@@ -203,21 +237,34 @@ class Conversation:
             self._prompt(self.held.pop(0))
 
     def _end_turn(self) -> None:
-        self.started_at, self.cancelling, self._prompting, self._dialogs = None, False, False, {}
+        """Leaves the questions alone: the daemon withdraws the turn's own, and a background subagent's go on."""
+        self.started_at, self.cancelling, self._prompting = None, False, False
         self.transcript.end_turn()
 
     def _withdraw(self, number: int) -> None:
         shown = self.dialog
         self._dialogs.pop(number, None)
-        if self.dialog and self.dialog is not shown:
-            self.transcript.ask(self.dialog)
+        self._reviews.pop(number, None)
+        if self.dialog is not shown:
+            self._show_dialog()
+
+    def _show_dialog(self) -> None:
+        """Prints the first question, with any decisions that have come back."""
+        for number, (_, dialog) in islice(self._dialogs.items(), 1):
+            if review := self._reviews.get(number):
+                self.transcript.note(review.summary())
+            self.transcript.ask(dialog)
 
     def _handle(self, event: ClientEvent) -> None:
         match event:
-            case Asked():
-                self._dialogs[event.id] = event, (dialog := dialog_for(event))
+            case Asked(number, request):
+                dialog = dialog_for(event)
+                if isinstance(request, Permission) and request.draft and request.draft.hunks and request.hunks[1:]:
+                    self._reviews[number] = HunkReview(request, request.draft)
+                    dialog = self._reviews[number].dialog()
+                self._dialogs[number] = event, dialog
                 if dialog is self.dialog:
-                    self.transcript.ask(dialog)
+                    self._show_dialog()
             case Withdrawn():
                 self._withdraw(event.id)
             case TurnChanged(running=True):

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import rich.theme
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich import markdown
 from rich.cells import chop_cells
 from rich.color import ColorSystem
@@ -65,9 +66,25 @@ class _Markdown(markdown.Markdown):
     def __init__(self, text: str, syntax: str) -> None:
         super().__init__("", code_theme=syntax, hyperlinks=False)  # A link shows where it leads.
         self.parsed = _PARSER.parse(text)
-        for child in (child for token in self.parsed for child in token.children or ()):
-            if child.type == "softbreak":  # Models mean the line breaks that they write.
-                child.type = "hardbreak"
+        for token in self.parsed:
+            _keep_as_written(token.children or [])
+
+
+def _keep_as_written(tokens: list[Token]) -> None:
+    """Keeps the line breaks, and the marks of emphasis that belong to code: `__init__`, `a*b*c` or `src/*.py`."""
+    opened = []
+    for at, token in enumerate(tokens):
+        if token.type == "softbreak":
+            token.type = "hardbreak"
+        elif token.type in ("em_open", "strong_open"):
+            opened.append(at)
+        elif token.type in ("em_close", "strong_close"):
+            start = opened.pop()
+            before, inside = tokens[start - 1].content if start else "", tokens[start + 1].content
+            is_code = re.search(r"[\w/]\Z", before, re.ASCII) or (token.markup == "*" and inside.startswith((".", "/")))
+            if is_code or token.markup.startswith("_"):
+                for mark in (tokens[start], token):
+                    mark.type, mark.tag, mark.nesting, mark.content = "text", "", 0, mark.markup
 
 
 def finished_blocks(text: str) -> int:

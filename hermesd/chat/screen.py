@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -29,7 +30,7 @@ from prompt_toolkit.widgets import SearchToolbar
 from hermesd.chat.completion import Completions
 from hermesd.chat.conversation import Conversation
 from hermesd.chat.renderer import Renderer
-from hermesd.client.dialogs import QuestionDialog, UnclearAnswer
+from hermesd.client.dialogs import PermissionDialog, QuestionDialog, UnclearAnswer
 from hermesd.core.errors import HermesError
 from hermesd.core.pause import Pause
 from hermesd.core.suspicion import SECRET
@@ -37,9 +38,11 @@ from hermesd.core.suspicion import SECRET
 Step = Callable[[], None] | None  # what to do away from the screen; None is to leave
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_HOW_TO_PERMIT = "Type a key and Enter. A remark may follow y or n."
+_HOW_TO_PERMIT = "Type a key and Enter, or press Alt-Y or Alt-N. A remark may follow y or n."
+_TOO_SOON = "That came too soon to be an answer. Wait a moment, then type it again."
 _FRAME_S = 0.05
 _TICK_S = 0.12
+_ESCAPE_S = 0.05  # An Esc that no key follows within this time is not the start of an Alt key.
 _MENU_ROWS = 8
 _MENU_STYLES = {
     "completion-menu": "bg:default fg:default",
@@ -98,11 +101,13 @@ class ChatScreen:
             output=output,
             before_render=lambda _: self._print_finished(),
         )
+        self._app.ttimeoutlen = _ESCAPE_S
 
     def run(self) -> None:
         """Runs the chat until the user leaves, or the terminal closes."""
         with contextlib.suppress(EOFError):
             while step := self._app.run(pre_run=self._begin):
+                self._print_finished()
                 try:
                     step()
                 except HermesError as error:
@@ -121,6 +126,10 @@ class ChatScreen:
     @property
     def _answering(self) -> bool:
         return self._chat.dialog is not None and self._pause.over and not self._drafting
+
+    @property
+    def _is_command(self) -> bool:
+        return self._buffer.text.startswith("!")
 
     def _begin(self) -> None:
         self._frame = self._watched = None  # Each run has an event loop of its own.
@@ -159,10 +168,11 @@ class ChatScreen:
     def _draw(self) -> None:
         if self._frame:
             self._frame.cancel()
-        self._frame = asyncio.get_running_loop().call_later(_TICK_S, self._draw) if self._chat.busy else None
+        changing = self._chat.busy or self._chat.dialog
+        self._frame = asyncio.get_running_loop().call_later(_TICK_S, self._draw) if changing else None
         if self._chat.returned:
             text = "\n".join(filter(None, [*self._chat.returned, self._buffer.text]))
-            self._buffer.document, self._chat.returned, self._drafting = Document(text), [], True
+            self._buffer.document, self._chat.returned, self._drafting = Document(_as_message(text)), [], True
         self._app.invalidate()
 
     def _typed(self, buffer: Buffer) -> None:
@@ -171,6 +181,7 @@ class ChatScreen:
 
     def _prefix(self, line: int, wrapped: int) -> ANSI:
         mark = ("?", "warning") if self._answering else ("❯", "accent")
+        mark = ("$", "warning") if self._is_command else mark
         return ANSI("  " if line or wrapped else f"{self._render.line(mark)} ")
 
     def _above(self) -> list[str]:
@@ -188,7 +199,7 @@ class ChatScreen:
             seconds = time.monotonic() - chat.started_at
             state = "Cancelling" if chat.cancelling else "Working"
             spinner = _SPINNER[int(seconds / _TICK_S) % len(_SPINNER)]
-            lines.append(render.line((f"{spinner} {state} ", "accent"), (f"{seconds:.0f} s · Ctrl-C cancels", "muted")))
+            lines.append(render.line((f"{spinner} {state} ", "accent"), (f"{seconds:.0f} s · Esc stops", "muted")))
         lines.append(render.line(("─" * render.width, "muted")))
         # What does not fit on the screen could not be erased again.
         taken = 3 + min(self._buffer.document.line_count, 12) + (_MENU_ROWS if self._buffer.complete_state else 0)
@@ -198,6 +209,8 @@ class ChatScreen:
         chat, render = self._chat, self._render
         if self._hint:
             return render.text((self._hint, "warning"), indent=2)
+        if self._is_command:
+            return [render.line(("  Enter runs it in a shell. A space before the ! makes it a message.", "warning"))]
         mode, usage = chat.client.options["mode"], chat.client.usage
         facts = [chat.client.options.get("model"), "" if chat.connected else "not connected"]
         if usage and usage.window_tokens:
@@ -210,11 +223,17 @@ class ChatScreen:
     def _keys(self) -> KeyBindings:
         keys, buffer = KeyBindings(), self._buffer
         empty = Condition(lambda: not buffer.text)
+        permitting = Condition(lambda: isinstance(self._chat.dialog, PermissionDialog)) & ~is_searching
+        # A lone Esc acts at once, so that a y or an n typed after it cannot make it an Alt key.
+        alone = Condition(lambda: not self._app.key_processor.input_queue) & ~is_searching
+        keys.add("escape", filter=alone, eager=True)(self._escape)
         for sequence, action, when in (
             (["enter"], self._enter, ~is_searching),
             (["escape", "enter"], lambda _: buffer.insert_text("\n"), ~is_searching),
             ([Keys.BracketedPaste], self._paste, ~is_searching),
             (["c-j"], lambda _: buffer.insert_text("\n"), ~is_searching),
+            (["escape", "y"], partial(self._answer_at_once, "y"), permitting),
+            (["escape", "n"], partial(self._answer_at_once, "n"), permitting),
             (["c-c"], self._interrupt, ~is_searching),
             (["<sigint>"], self._interrupt, ~is_searching),
             (["c-d"], lambda _: self._app.exit(result=None), empty & ~is_searching),
@@ -228,23 +247,52 @@ class ChatScreen:
     def _paste(self, event: KeyPressEvent) -> None:
         """Inserts a paste. It can answer a question, or be the remark after a key, but never be that key."""
         self._drafting |= not self._buffer.text.strip() and not isinstance(self._chat.dialog, QuestionDialog)
-        self._buffer.insert_text(event.data.replace("\r\n", "\n").replace("\r", "\n"))
+        text = event.data.replace("\r\n", "\n").replace("\r", "\n")
+        self._buffer.insert_text(text if self._buffer.cursor_position else _as_message(text))
+
+    def _escape(self, _: KeyPressEvent) -> None:
+        if self._buffer.complete_state:
+            self._buffer.cancel_completion()
+        elif self._chat.busy and not self._chat.cancelling:
+            with self._updating():
+                self._chat.cancel()
+
+    def _answer_at_once(self, key: str, event: KeyPressEvent) -> None:
+        """Answers a request, and leaves a message that is being typed as it is."""
+        dialog = self._chat.dialog
+        # More keys in the same instant are a paste, or an Esc that ran into a word. After Ctrl-Y, Alt-Y is an edit.
+        if event.key_processor.input_queue or [x.key for x in event.previous_key_sequence] == [Keys.ControlY]:
+            self._hint = "That did not answer the request. Press it again if you meant to."
+        elif not self._pause.admits_input():
+            self._hint = _TOO_SOON
+        elif dialog and key not in dialog.choices:
+            self._hint = f"Type one of {', '.join(dialog.choices)}, and Enter."
+        else:
+            with self._updating():
+                self._chat.answer(key)
 
     def _enter(self, event: KeyPressEvent) -> None:
         buffer, chat = self._buffer, self._chat
-        text = buffer.text.strip()
+        text, more = buffer.text.strip(), [press.data for press in event.key_processor.input_queue]
         if buffer.complete_state and buffer.complete_state.current_completion and not text.startswith("/"):
             buffer.complete_state = None  # Enter takes the path; the message may go on.
         elif text in ("/quit", "/exit"):
             self._app.exit(result=None)
-        elif chat.dialog and text and event.key_processor.input_queue:
+        elif more and ((chat.dialog and text) or self._is_command or "!" in more):
             # More keys came in the same instant: a paste, in a terminal that does not mark them.
             self._drafting = True
-            buffer.insert_text("\n")
+            buffer.document = Document(_as_message(f"{buffer.text}\n"))
+        elif self._is_command:
+            if command := text[1:].strip():
+                buffer.reset(append_to_history=True)
+                chat.transcript.prompt(command, "$")
+                self._app.exit(result=partial(chat.run_command, command))
+        elif not (text or chat.connected):
+            self._app.exit(result=chat.reconnect)
         elif chat.dialog and not self._answering and text.lower() in ("", *chat.dialog.choices):
             buffer.reset()
             self._expect_answer()
-            self._hint = text and "That came too soon to be an answer. Wait a moment, then type it again."
+            self._hint = text and _TOO_SOON
         elif self._answering and not text.startswith("/mode "):
             try:
                 with self._updating():
@@ -276,6 +324,11 @@ class ChatScreen:
     def _next_mode(self, _: KeyPressEvent) -> None:
         with self._updating():
             self._chat.next_mode()
+
+
+def _as_message(text: str) -> str:
+    """Keeps text that the user did not type here from being a shell command."""
+    return f" {text}" if text.startswith("!") else text
 
 
 def _rows(lines: Callable[[], list[str]]) -> Window:

@@ -77,9 +77,9 @@ class Transcript:
             case Noticed(text, quiet):
                 self.note(text, "muted" if quiet else "warning")
 
-    def prompt(self, text: str) -> None:
+    def prompt(self, text: str, mark: str = "❯") -> None:
         first, *rest = self._render.text((text, "user"), indent=2) or [""]
-        self._add("prompt", [f"{self._render.line(('❯', 'accent'))} {first[2:]}", *rest])
+        self._add("prompt", [f"{self._render.line((mark, 'accent'))} {first[2:]}", *rest])
 
     def note(self, text: str, role: str = "muted") -> None:
         self._add("note", self._render.text((text, role)))
@@ -92,7 +92,11 @@ class Transcript:
         if isinstance(dialog, PermissionDialog):
             self._dialogs[dialog.request.call_id] = dialog
             lines += self._diffs(dialog.request.view, dialog.request.diffs, dialog.request.hunks)
-            lines += self._render.text(("\n".join(dialog.notes), "none"), indent=2) if dialog.notes else []
+            if dialog.request.view.kind == "switch_mode":  # A plan is prose, and each note is apart from the others.
+                lines += [line for note in dialog.request.notes for line in ("", *self._render.markdown(note))]
+            elif dialog.notes:
+                lines += self._render.text(("\n".join(dialog.notes), "none"), indent=2)
+            lines += self._render.text((dialog.reminder, "muted"), indent=2) if dialog.reminder else []
         self._add("question", lines)
 
     def answered(self, text: str) -> None:
@@ -100,7 +104,10 @@ class Transcript:
 
     def end_turn(self) -> None:
         self._end_text()
-        for call in self._calls.values():
+
+    def abandon_calls(self) -> None:
+        """Gives up on the open calls, once nothing more can be heard of them. Some outlast a turn."""
+        for call in (call for call in self._calls.values() if call.status == "in_progress"):
             self._add("call", self._render.text(("? ", "warning"), (f"{call.view.title} (outcome unknown)", "none")))
         self._calls, self._dialogs = {}, {}
 

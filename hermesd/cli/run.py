@@ -231,7 +231,7 @@ def _in_a_turn(session_id: str) -> HermesError:
 def _show_dialog(dialog: Dialog) -> None:
     say(f"\n{dialog.title}", err=True, bold=True)
     if isinstance(dialog, PermissionDialog):
-        _show_details(dialog.request.diffs, dialog.notes)
+        _show_details(dialog.request.diffs, [*dialog.notes, *dialog.reminder.splitlines()])
 
 
 def _show_details(diffs: Iterable[Diff], lines: list[str], **style: Any) -> None:

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, to_builtins
 
 from hermesd import __version__
 from hermesd.client.connection import Connection, Pending, T
 from hermesd.client.events import Asked, ClientEvent, event_of
+from hermesd.core.entries import Resource
 from hermesd.core.errors import InvalidInput, NotFound
+from hermesd.core.extensions import Draft
 from hermesd.core.frontend import Question, Reply, StopReason, UsageChanged
 from hermesd.core.text import Json
 
@@ -81,13 +83,13 @@ class Client:
     def delete_session(self, session_id: str) -> None:
         self.call("session/delete", sessionId=session_id)
 
-    def prompt(self, text: str, uris: Sequence[str] = ()) -> Pending[StopReason]:
-        """Starts a turn, or runs a slash command. `uris` are the file: addresses of what to attach."""
-        return self._start("session/prompt", itemgetter("stopReason"), prompt=_blocks(text, uris))
+    def prompt(self, text: str, attached: Sequence[Resource] = ()) -> Pending[StopReason]:
+        """Starts a turn, or runs a slash command."""
+        return self._start("session/prompt", itemgetter("stopReason"), prompt=_blocks(text, attached))
 
-    def steer(self, text: str, uris: Sequence[str] = ()) -> Pending[bool]:
+    def steer(self, text: str, attached: Sequence[Resource] = ()) -> Pending[bool]:
         """Adds a message to the running turn. The result is False if there was none."""
-        return self._start("_hermesd/steer", itemgetter("queued"), prompt=_blocks(text, uris))
+        return self._start("_hermesd/steer", itemgetter("queued"), prompt=_blocks(text, attached))
 
     def set_option(self, name: str, value: str) -> Pending[object]:
         return self._start("session/set_config_option", self._keep_options, configId=name, value=value)
@@ -105,8 +107,12 @@ class Client:
             outcome = {"outcome": "selected", "optionId": reply.choice} if reply.choice else {"outcome": "cancelled"}
             hunks = None if reply.accepted_hunks is None else sorted(reply.accepted_hunks)
             extra = {"feedback": reply.feedback, "unattended": reply.unattended, "acceptedHunks": hunks}
-            result = {"outcome": outcome, "_meta": {"hermesd": extra}}
+            result = {"outcome": outcome, "_meta": {"hermesd": extra | {"reasons": reply.reasons}}}
         self._connection.send(id=asked.id, result=result)
+
+    def save_draft(self, call_id: str, draft: Draft) -> Pending[object]:
+        """Stores what the user has decided so far about a waiting request, for whoever is asked next."""
+        return self._start("_hermesd/draft", dict, toolCallId=call_id, draft=to_builtins(draft))
 
     def poll(self) -> None:
         """Handles what has arrived, without waiting. Call it when `fileno` is readable, and after a blocking call."""
@@ -142,6 +148,11 @@ class Client:
                 self.on_event(event)
 
 
-def _blocks(text: str, uris: Sequence[str]) -> list[Json]:
-    links = [{"type": "resource_link", "uri": uri, "name": uri.rpartition("/")[2]} for uri in uris]
-    return [{"type": "text", "text": text}, *links]
+def _blocks(text: str, attached: Sequence[Resource]) -> list[Json]:
+    blocks: list[Json] = [{"type": "text", "text": text}]
+    for part in attached:
+        if part.text is None:
+            blocks.append({"type": "resource_link", "uri": part.uri, "name": part.uri.rpartition("/")[2]})
+        else:
+            blocks.append({"type": "resource", "resource": {"uri": part.uri, "text": part.text}})
+    return blocks

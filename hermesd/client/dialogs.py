@@ -7,6 +7,7 @@ from hermesd.client.events import Asked, CallChanged
 from hermesd.core.entries import Diff
 from hermesd.core.frontend import Option, Permission, Question, Reply
 
+BY_HUNK = "review-hunks"
 _KEYS = {"allow_once": "y", "allow_always": "a", "reject_once": "n", "reject_always": "never"}
 _WORDS = {"yes": "y", "no": "n"}
 _FENCED = re.compile(r"^(`{3,})\w*\n(.*?)(?:^\1\n|\Z)", re.MULTILINE | re.DOTALL)
@@ -24,9 +25,14 @@ class PermissionDialog:
         if self.notes[:1] == [self.title]:  # A short command is its own title.
             del self.notes[0]
         self.refused = False
+        self._earlier_remark = ""
+        if draft := request.draft:
+            reasons = (decision.reason for decision in draft.hunks.values())
+            self._earlier_remark = "\n".join(filter(None, (draft.feedback, *reasons)))
+        self.reminder = self._earlier_remark and f"Unless you give another, your remark stays: {self._earlier_remark}"
         self._options: dict[str, Option] = {}
         for number, option in enumerate(request.options, 1):
-            key = "h" if option.id == "review-hunks" else _KEYS[option.kind]
+            key = "h" if option.id == BY_HUNK else _KEYS[option.kind]
             self._options[str(number) if key in self._options else key] = option
         self.choices = {key: option.name for key, option in self._options.items()}
 
@@ -38,7 +44,7 @@ class PermissionDialog:
         if key not in self._options or (remark and self._options[key].kind.endswith("always")):
             raise UnclearAnswer(f"Type one of {', '.join(self.choices)}. A remark may follow y or n, as in: n use tabs")
         # "no need for that" says the opposite without its first word.
-        return self.choose(key, line.strip() if remark and word.lower() in _WORDS else remark)
+        return self.choose(key, (line.strip() if remark and word.lower() in _WORDS else remark) or self._earlier_remark)
 
     def choose(self, key: str, feedback: str, *, unattended: bool = False) -> Reply:
         self.refused = self._options[key].kind.startswith("reject")
@@ -73,7 +79,7 @@ def plain_lines(notes: Iterable[str]) -> list[str]:
 
 def left_to_show(call: CallChanged, dialog: PermissionDialog | None) -> tuple[list[str], tuple[Diff, ...]] | None:
     """Gives the output and the diffs of an ended call that its dialog has not shown. None is to show nothing."""
-    if dialog and dialog.request.advisory:
+    if dialog and (dialog.request.advisory or call.view.kind == "switch_mode"):
         return None
     has_output = (call.status == "failed" or call.view.kind == "execute") and not (dialog and dialog.refused)
     return plain_lines(call.notes) if has_output else [], () if dialog and dialog.request.hunks else call.diffs

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, convert
 
 from hermesd.core.entries import CallView, Diff, Image, Location, Noticed, Part, Planned, Prompted, Resource, Text, Todo
-from hermesd.core.extensions import Hunk
+from hermesd.core.extensions import Draft, Hunk
 from hermesd.core.frontend import Option, Permission, Question, TextStreamed, TurnChanged
 from hermesd.core.text import Json
 
@@ -98,4 +98,5 @@ def _permission(params: Json) -> Permission:
     call, extra = _call(params["toolCall"]), _extension(params)
     options = tuple(Option(x["optionId"], x["name"], x["kind"]) for x in params["options"])
     hunks = convert(extra.get("hunks", ()), tuple[Hunk, ...])
-    return Permission(call.call_id, call.view, options, call.diffs, hunks, call.notes, extra.get("advisory", False))
+    advisory, draft = extra.get("advisory", False), convert(extra.get("draft"), Draft | None)
+    return Permission(call.call_id, call.view, options, call.diffs, hunks, call.notes, advisory, draft)

@@ -15,6 +15,7 @@ import pytest
 from tests.support.editor import WAIT_S
 
 CTRL_C, CTRL_D, UP, TAB, SHIFT_TAB, ALT_ENTER = "\x03", "\x04", "\x1b[A", "\t", "\x1b[Z", "\x1b\r"
+ESC = "\x1b"
 _SEQUENCE = re.compile(r"\x1b\[[\d;?]*[ -/]*[@-~]")
 # Makes the terminal the program's own, so that Ctrl-C is a signal as it is for users.
 _LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"

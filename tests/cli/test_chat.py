@@ -167,3 +167,10 @@ def test_a_bad_theme_is_named(fresh, terminal, text, message):
         (fresh.home / "themes").mkdir()
         (fresh.home / "themes" / "bad.toml").write_text(text)
     assert terminal(fresh, "chat", "--theme", "bad").expect(message).wait() == 1
+
+
+def test_marks_that_belong_to_code_are_not_emphasis(hermesd, model, terminal):
+    code = "__init__, pkg/__main__.py, _a_, a*b*c, x**2 + y**2, src/*.py and lib/*.py, **/*.ts or **/*.js, *args"
+    model.script(f"{code}\n\n**Bold __eq__** and *slanted*")
+    chat = terminal(hermesd).expect(READY).enter("Go").expect(code, "Bold __eq__ and slanted")
+    assert b"\x1b[1mBold " in chat.raw
