@@ -9,7 +9,7 @@ from hermesd.core.errors import InvalidInput
 from hermesd.relay.places import state_directory
 
 
-def bundled(name: Literal["skills", "neovim", "zed"]) -> Path:
+def bundled(name: Literal["skills", "neovim", "vscode", "zed"]) -> Path:
     """Returns a folder that ships with hermesd. It is inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent
     if (package / "bundled").is_dir():

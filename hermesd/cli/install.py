@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
 from pathlib import Path
 
 import click
@@ -67,10 +69,10 @@ def zed(settings: Path | None) -> None:
 
 @install.command()
 @click.option("--command", "editor", help=f"The editor's command. Default: the first of {', '.join(_VSCODES)}.")
-@click.option("--vsix", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="A built extension.")
+@click.option("--vsix", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Another build to install.")
 @_settings_option
 def vscode(editor: str | None, vsix: Path | None, settings: Path | None) -> None:
-    """Build the VS Code extension, which needs a clone and npm, and install it."""
+    """Install the VS Code extension."""
     command = next(filter(None, map(shutil.which, [editor] if editor else _VSCODES)), None)
     if command is None:
         raise HermesError(
@@ -80,7 +82,8 @@ def vscode(editor: str | None, vsix: Path | None, settings: Path | None) -> None
     settings = settings or _vscode_settings(Path(command).name)
     values: dict[tuple[str, ...], object] = {("hermesd.path",): _program()}
     _edited(settings, values)  # Settings that cannot be changed stop us before the slow part.
-    _run([command, "--install-extension", str((vsix or _build_vsix()).absolute()), "--force"])
+    with tempfile.TemporaryDirectory() as folder:
+        _run([command, "--install-extension", str((vsix or _pack_vsix(Path(folder))).absolute()), "--force"])
     _update(settings, values)
     say("Reload the editor's window, and open hermesd in the activity bar.")
     _mention_home()
@@ -95,23 +98,17 @@ def _vscode_settings(command: str) -> Path:
     return config / _VSCODES[command] / "User/settings.json"
 
 
-def _build_vsix() -> Path:
-    source = bundled("neovim").parent / "vscode"
-    if not (source / "package.json").is_file():
-        raise HermesError(
-            "The VS Code extension has to be built, and this installation does not hold its source. Run `make vsix` "
-            "in a clone of hermesd, then `hermesd install vscode --vsix CLONE/editors/vscode/hermesd.vsix`."
-        )
-    if not (npm := shutil.which("npm")):
-        raise HermesError("Building the extension needs Node.js with npm. Install it, or give a built one with --vsix.")
-    say("Building the extension…")
-    _run([npm, "ci"], source)
-    _run([npm, "run", "package"], source)
-    return source / "hermesd.vsix"
+def _pack_vsix(folder: Path) -> Path:
+    """Zips the extension that ships with hermesd. Editors read only a .vsix's `extension` folder."""
+    source, vsix = bundled("vscode"), folder / "hermesd.vsix"
+    with zipfile.ZipFile(vsix, "w") as archive:
+        for file in (source / "package.json", source / "README.md", *source.glob("dist/*"), *source.glob("media/*")):
+            archive.writestr(f"extension/{file.relative_to(source).as_posix()}", file.read_bytes())
+    return vsix
 
 
-def _run(command: list[str], cwd: Path | None = None) -> None:
-    done = subprocess.run(command, cwd=cwd, input="", capture_output=True, text=True, errors="replace")
+def _run(command: list[str]) -> None:
+    done = subprocess.run(command, input="", capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise HermesError(f"`{' '.join(command)}` failed:\n{(done.stdout + done.stderr).strip()[-3000:]}")
 

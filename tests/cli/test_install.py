@@ -124,7 +124,6 @@ def test_vscode_gets_the_extension_and_the_setting(user):
     user.run(*arguments, env=env)
     assert (user.user / "asked").read_text() == f"--install-extension {vsix} --force\n"
     assert json.loads(settings.read_text()) == {"hermesd.path": user.program}
-    assert "--vsix" in user.run("install", "vscode", env=env, code=1).stderr
     assert "--command" in user.run("install", "vscode", env={"PATH": str(user.home)}, code=1).stderr
 
 

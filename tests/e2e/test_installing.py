@@ -1,43 +1,36 @@
 """hermesd as other people get it and drive it."""
 
+import json
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.support import programs
+from tests.support import distribution, programs
 from tests.support.installation import commit_all, git
 from tests.support.model import call
 from tests.workspace.scenes import replace, turn, write
 
-ROOT = Path(__file__).parents[2]
-
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.system)])
 def test_an_installed_copy_completes_an_edit(fresh, model, project, tmp_path, source):
-    clone, venv = tmp_path / "clone", tmp_path / "venv"
-    for name in ("hermesd", "skills", "editors/neovim", "editors/zed"):
-        shutil.copytree(ROOT / name, clone / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, clone)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    install = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--quiet"]
-    if source == "git":
-        commit_all(clone)
-        subprocess.run([*install, "-c", ROOT / "requirements.lock", f"git+{clone.as_uri()}"], check=True)
-    else:
-        subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", clone], check=True)
-        subprocess.run([*install, "--no-deps", *clone.glob("dist/*.whl")], check=True)
-        # It borrows our dependencies. The link to the checkout is a .pth file there, which is not followed.
-        (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
-    shutil.rmtree(clone)
+    venv = distribution.install(source, tmp_path)
     fresh.program = str(venv / "bin/hermesd")
     path = write(project, a="one\n")
     turn(fresh.editor(), model, replace("a", "one", "two"))
     assert path.read_text() == "two\n"
     assert {Path(skill["path"]).is_relative_to(venv) for skill in fresh.json("skills", "list")} == {True}
+
+    (editor := fresh.user / "code").write_text(f'#!/bin/sh\nexec {shutil.which("cp")} "$2" "$HOME/given.vsix"\n')
+    editor.chmod(0o755)
+    fresh.run("install", "vscode", env={"PATH": str(fresh.user)})
+    with zipfile.ZipFile(fresh.user / "given.vsix") as vsix:
+        main = json.loads(vsix.read("extension/package.json"))["main"]
+        wanted = {main, "dist/chat.js", "dist/chat.css", "dist/third-party-notices.txt", "media/icon.svg"}
+        assert {f"extension/{name}" for name in wanted} <= set(vsix.namelist())
 
 
 @pytest.mark.system

@@ -7,6 +7,7 @@ import { folders, messageOf, Obstacle, type Program } from "./program";
 import { PendingApproval } from "./requests";
 import { hasCode, NO_MODEL, NOT_FOUND, Session } from "./session";
 import type { Item, Problem, State } from "./shared";
+import type { Unsent } from "./unsent";
 
 export interface Place {
   sessionId: string;
@@ -33,6 +34,7 @@ export class Chat {
   constructor(
     private readonly program: Program,
     private readonly memory: vscode.Memento,
+    private readonly unsent: Unsent,
   ) {
     this.buffers = new Buffers(program, () => this.lost());
   }
@@ -56,14 +58,19 @@ export class Chat {
     return {
       connecting: this.status === "connecting",
       problem: this.problem,
+      failure: session?.failure,
       running: session?.running ?? false,
       requests: session?.requests.map((request) => request.view) ?? [],
-      queued: session?.queued ?? [],
+      queued: session?.queue?.waiting ?? [],
       plan: session?.plan ?? [],
       usage: session?.usage,
       settings: session?.settings ?? [],
       commands: session?.commands ?? [],
     };
+  }
+
+  changed(): void {
+    this.changes.fire();
   }
 
   /** Opens the window's session, unless that is done. Throws if it cannot be opened. */
@@ -78,6 +85,7 @@ export class Chat {
   open(place?: Place | (() => Place | undefined)): Promise<void> {
     clearTimeout(this.retry);
     this.retry = undefined;
+    this.session?.flush();
     const opening = (this.opening ?? Promise.resolve())
       .then(() => this.connect(typeof place === "function" ? place() : place))
       .finally(() => {
@@ -98,6 +106,7 @@ export class Chat {
   /** Throws if the daemon did not take the message. */
   async send(prompt: acp.ContentBlock[]): Promise<void> {
     const session = await this.ready();
+    this.failures = 0;
     try {
       await session.send(prompt);
     } catch (error) {
@@ -111,8 +120,10 @@ export class Chat {
   async dispose(): Promise<void> {
     this.disposed = true;
     clearTimeout(this.retry);
-    this.session?.close();
+    this.session?.flush();
+    this.unsent.write();
     await this.buffers.disconnect();
+    this.session?.close();
   }
 
   private readonly remembered = (): Place | undefined => {
@@ -126,7 +137,7 @@ export class Chat {
       const cwd = place?.cwd ?? activeFolder();
       // Without its buffers, the daemon would take the disk for what the user sees.
       await this.buffers.connect();
-      session = new Session(this.program.start("--stdio"), cwd, () => this.changes.fire());
+      session = new Session(this.program.start("--stdio"), cwd, this.unsent, () => this.changes.fire());
       await session.initialize();
       await session.open(place?.sessionId).catch(async (error: unknown) => {
         if (!hasCode(error, NOT_FOUND)) throw error;
@@ -142,6 +153,7 @@ export class Chat {
       return;
     }
     const earlier = this.session;
+    if (earlier?.id === session.id && !earlier.connected) await session.steerAgain();
     this.session = session;
     this.problem = undefined;
     earlier?.close();

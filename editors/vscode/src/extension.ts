@@ -2,27 +2,37 @@
 
 import { randomUUID } from "node:crypto";
 import * as vscode from "vscode";
+import { Changes, type Row } from "./changes";
 import { Chat } from "./chat";
 import { activeBlocks, fileBlocks, problemBlocks } from "./context";
 import { report } from "./fixes";
+import { Inline } from "./inline";
+import { askText, REASON_PROMPT } from "./input";
 import { type Change, Learned } from "./learned";
 import { Panel } from "./panel";
 import { pickSession, pickSetting } from "./pickers";
-import { Program, runSetup } from "./program";
+import { messageOf, Program, runSetup } from "./program";
 import type { PendingApproval } from "./requests";
-import { askReason, Reviews } from "./review";
+import { Reviews } from "./review";
 import { showStatus } from "./status";
+import { Unsent } from "./unsent";
 
 let running: Chat | undefined;
 
-export function activate({ subscriptions, workspaceState, extensionUri }: vscode.ExtensionContext): void {
+export function activate(context: vscode.ExtensionContext): void {
+  const { subscriptions, workspaceState, extensionUri, globalStorageUri } = context;
   // The id outlives a reload, so that a turn that was started before it still finds this window's documents.
   const editorId = workspaceState.get("editorId", `vscode-${randomUUID()}`);
   void workspaceState.update("editorId", editorId);
   const log = vscode.window.createOutputChannel("hermesd", { log: true });
-  const chat = (running = new Chat(new Program(editorId, log), workspaceState));
-  const reviews = new Reviews(chat);
-  const panel = new Panel(vscode.Uri.joinPath(extensionUri, "dist"), chat, reviews);
+  const unsent = new Unsent(vscode.Uri.joinPath(globalStorageUri, "unsent").fsPath, editorId, (error) =>
+    log.warn(`Unsent text may not outlive a reload: ${messageOf(error)}`),
+  );
+  const chat = (running = new Chat(new Program(editorId, log), workspaceState, unsent));
+  const reviews = new Reviews(chat, unsent);
+  const changes = new Changes(chat, reviews, unsent);
+  const panel = new Panel(vscode.Uri.joinPath(extensionUri, "dist"), chat, reviews, changes, unsent);
+  const inline = new Inline(chat, panel, reviews, changes, unsent);
   const learned = new Learned(chat);
 
   /** The approval that a key or a command may answer. One that is out of sight is shown instead. */
@@ -42,6 +52,8 @@ export function activate({ subscriptions, workspaceState, extensionUri }: vscode
       if (place) await Promise.all([chat.open(place), panel.compose()]);
     },
     stop: () => chat.session?.stop(),
+    retry: () => chat.send([{ type: "text", text: "/retry" }]),
+    editSelection: () => inline.edit(),
     pickModel: () => pickSetting(chat, "model"),
     pickMode: () => pickSetting(chat, "mode"),
     addSelection: () => panel.compose(activeBlocks(vscode.window.activeTextEditor)),
@@ -50,8 +62,10 @@ export function activate({ subscriptions, workspaceState, extensionUri }: vscode
     allow: async () => (await answerable())?.chooseKind("allow"),
     deny: async () => {
       const approval = await answerable();
-      const reason = approval && (await askReason());
-      if (reason !== undefined) approval?.chooseKind("reject", reason);
+      const reason = approval && (await askText(unsent, approval.callId, "Reject", REASON_PROMPT, approval.remark));
+      if (!approval || reason === undefined) return;
+      approval.setRemark(reason);
+      approval.chooseKind("reject");
     },
     acceptFile: (uri?: vscode.Uri) => reviews.decideFile("accepted", uri),
     rejectFile: (uri?: vscode.Uri) => reviews.decideFile("rejected", uri),
@@ -59,6 +73,15 @@ export function activate({ subscriptions, workspaceState, extensionUri }: vscode
     rejectHunk: (uri?: vscode.Uri, id?: string) => reviews.decideHunk("rejected", uri, id),
     rejectHunkWithReason: (uri?: vscode.Uri, id?: string) => reviews.decideHunk("rejected", uri, id, true),
     reopenHunk: (uri: vscode.Uri, id: string) => reviews.decideHunk(undefined, uri, id),
+    showChanges: () => changes.show(),
+    listTurn: () => changes.setScope("turn"),
+    listSession: () => changes.setScope("session"),
+    openChange: (row: Row) => changes.open(row),
+    keepChange: (row?: Row) => changes.settle("keep", row),
+    revertChange: (row?: Row) => changes.settle("revert", row),
+    revertChangeWithReason: (row?: Row) => changes.settle("revert with a reason", row),
+    keepAll: () => changes.keepAll(),
+    revertAll: () => changes.revertAll(),
     showLearned: () => vscode.commands.executeCommand("hermesd.learned.focus"),
     revertLearned: (change: Change) => learned.settle("revert", change),
     acceptLearned: (change: Change) => learned.settle("accept", change),
@@ -81,9 +104,11 @@ export function activate({ subscriptions, workspaceState, extensionUri }: vscode
   subscriptions.push(
     log,
     ...reviews.disposables,
+    ...changes.disposables,
     ...panel.disposables,
+    ...inline.disposables,
     ...learned.disposables,
-    ...showStatus(chat, panel),
+    ...showStatus(chat, panel, reviews),
     vscode.workspace.onDidGrantWorkspaceTrust(() => chat.reconnect()),
     vscode.workspace.onDidChangeWorkspaceFolders(() => chat.reconnect()),
     vscode.workspace.onDidChangeConfiguration(async (change) => {

@@ -71,7 +71,7 @@ function locate(): string {
   const found = candidates.find((file) => path.isAbsolute(file) && isProgram(file));
   if (found) return found;
   throw new Obstacle(
-    `The program \`${setting}\` was not found. Install it with \`uv tool install .\` in a clone of hermesd, ` +
+    `The program \`${setting}\` was not found. Run \`hermesd install vscode\` in a terminal, ` +
       "or give its full path in the setting `hermesd.path`.",
     ["path", "retry"],
   );

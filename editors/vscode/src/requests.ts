@@ -1,29 +1,59 @@
 /** What the daemon waits on the user for: approvals, with their hunks, and questions. */
 
 import type * as acp from "@agentclientprotocol/sdk";
+import { structuredPatch } from "diff";
 import * as vscode from "vscode";
 import type { Approval, Hunk, Question, Verdict } from "./shared";
+import { Sheet } from "./sheet";
+import type { Unsent } from "./unsent";
+
+// The daemon logs each draft, so typing is sent only when it pauses.
+const TYPING_PAUSE_MS = 400;
+
+/** The decisions so far about a request. The daemon keeps them, and returns them when it asks again. */
+export interface Decisions {
+  hunks?: Record<string, { accepted: boolean; reason?: string }>;
+  feedback?: string;
+}
 
 let lastId = 0;
 
 export class PendingApproval {
   readonly id = ++lastId;
+  readonly callId: string;
   readonly hunks: Hunk[];
-  readonly paths: string[];
-  readonly diffs: acp.Diff[];
   readonly notes: string[];
-  private readonly decisions = new Map<string, { verdict: Verdict; reason: string }>();
+  sheets: Sheet[];
+  /** The reason or remark for the whole request. It goes with the answer, however that is given. */
+  remark: string;
+  /** Once it is answered, the user's own texts that went with the answer, by path. */
+  sentTexts?: Record<string, string>;
+  private readonly decisions: Map<string, { accepted: boolean; reason?: string }>;
+  private unsaved?: NodeJS.Timeout;
 
   constructor(
     private readonly request: acp.RequestPermissionRequest,
     private readonly respond: (response: acp.RequestPermissionResponse) => void,
+    private readonly save: (draft: Decisions) => void,
     private readonly changed: () => void,
   ) {
     const content = request.toolCall.content ?? [];
-    this.hunks = (request._meta?.hermesd as { hunks?: Hunk[] } | undefined)?.hunks ?? [];
-    this.paths = [...new Set(this.hunks.map((hunk) => hunk.path))];
-    this.diffs = content.filter((part) => part.type === "diff");
+    const meta = request._meta?.hermesd as { hunks?: Hunk[]; draft?: Decisions; editable?: string[] } | undefined;
+    this.callId = request.toolCall.toolCallId;
+    this.hunks = meta?.hunks ?? [];
     this.notes = content.flatMap((p) => (p.type === "content" && p.content.type === "text" ? [p.content.text] : []));
+    this.remark = meta?.draft?.feedback ?? "";
+    this.decisions = new Map(Object.entries(meta?.draft?.hunks ?? {}));
+    this.sheets = [...new Set(this.hunks.map((hunk) => hunk.path))].map((path) => {
+      const hunks = this.hunks.filter((hunk) => hunk.path === path);
+      const diffs = content.filter((part) => part.type === "diff").filter((diff) => diff.path === path);
+      return new Sheet(path, hunks, diffs, meta?.editable?.includes(path) ?? false);
+    });
+    this.updateSheets();
+  }
+
+  get plan(): string | undefined {
+    return this.request.toolCall.kind === "switch_mode" ? this.notes[0] : undefined;
   }
 
   get view(): Approval {
@@ -31,60 +61,99 @@ export class PendingApproval {
     return {
       kind: "approval",
       id: this.id,
-      callId: toolCall.toolCallId,
+      callId: this.callId,
       title: toolCall.title ?? "",
       isCommand: toolCall.kind === "execute",
-      notes: this.notes,
+      plan: this.plan,
+      notes: this.notes.slice(this.plan ? 1 : 0),
+      remark: this.remark,
       // That option is for editors with no review of their own.
       options: options.filter((option) => option.optionId !== "review-hunks"),
-      files: this.paths.map((path) => ({
-        path,
-        name: vscode.workspace.asRelativePath(path),
-        hunks: this.hunks.filter((hunk) => hunk.path === path).map((h) => ({ ...h, verdict: this.verdict(h) })),
+      files: this.sheets.map((sheet) => ({
+        path: sheet.path,
+        name: vscode.workspace.asRelativePath(sheet.path),
+        hunks: sheet.hunks.map((hunk) => ({ ...hunk, verdict: this.verdict(hunk), reason: this.reason(hunk) })),
+        typed: typedRows(sheet),
       })),
     };
   }
 
   verdict(hunk: Hunk): Verdict | undefined {
-    return this.decisions.get(hunk.id)?.verdict;
+    const decision = this.decisions.get(hunk.id);
+    return decision && (decision.accepted ? "accepted" : "rejected");
+  }
+
+  reason(hunk: Hunk): string | undefined {
+    return this.decisions.get(hunk.id)?.reason || undefined;
   }
 
   get undecided(): Hunk[] {
     return this.hunks.filter((hunk) => !this.decisions.has(hunk.id));
   }
 
-  /**
-   * No verdict takes a decision back. The answer goes out with the last decision.
-   * The reason is about these hunks, and the remark about the whole proposal.
-   */
-  decide(ids: string[], verdict?: Verdict, { reason = "", remark = "" } = {}): void {
+  setRemark(text: string): void {
+    this.remark = text;
+    clearTimeout(this.unsaved);
+    this.unsaved = setTimeout(() => this.saveDraft(), TYPING_PAUSE_MS);
+  }
+
+  /** Sends the daemon a remark that it does not have yet. */
+  flush(): void {
+    if (this.unsaved) this.saveDraft();
+  }
+
+  /** No verdict takes a decision back. The answer goes out with the last decision. */
+  decide(ids: string[], verdict?: Verdict, reason = ""): void {
     for (const id of ids) {
-      if (verdict) this.decisions.set(id, { verdict, reason });
+      if (verdict) this.decisions.set(id, { accepted: verdict === "accepted", reason });
       else this.decisions.delete(id);
     }
-    if (this.undecided.length) this.changed();
-    else this.chooseKind(this.hunks.some((hunk) => this.verdict(hunk) === "accepted") ? "allow" : "reject", remark);
+    this.updateSheets();
+    if (this.undecided.length) {
+      this.saveDraft();
+      this.changed();
+    } else {
+      this.chooseKind("reject"); // Nothing is left for it to reject.
+    }
   }
 
   /** The plain option of that kind, and never one that lasts. */
-  chooseKind(kind: "allow" | "reject", reason = ""): void {
+  chooseKind(kind: "allow" | "reject"): void {
     const option = this.option(kind);
-    if (option) this.choose(option, reason);
+    if (option) this.choose(option);
   }
 
   /** The option settles the hunks that have no decision of their own. */
-  choose(optionId: string, reason = ""): void {
+  choose(optionId: string): void {
     const allows = this.request.options.some((o) => o.optionId === optionId && o.kind.startsWith("allow"));
-    const accepted = this.hunks.filter((h) => (this.verdict(h) ? this.verdict(h) === "accepted" : allows));
-    const reasons = this.hunks.flatMap((hunk) => {
-      const why = this.decisions.get(hunk.id)?.reason;
-      return why ? [`${vscode.workspace.asRelativePath(hunk.path)} line ${hunk.oldStart}: ${why}`] : [];
-    });
-    const feedback = [...reasons, reason.trim()].filter(Boolean).join("\n");
-    this.respond({
-      outcome: { outcome: "selected", optionId: (accepted.length && !allows && this.option("allow")) || optionId },
-      _meta: { hermesd: { feedback, acceptedHunks: this.hunks.length ? accepted.map((hunk) => hunk.id) : undefined } },
-    });
+    const isAccepted = (hunk: Hunk) => this.decisions.get(hunk.id)?.accepted ?? allows;
+    // To reject all of a file at once is to reject the typing in it too.
+    const kept = this.sheets.filter(({ hunks }) => hunks.some(isAccepted) || hunks.every((h) => this.verdict(h)));
+    for (const sheet of kept) sheet.reject((hunk) => !isAccepted(hunk));
+    const typed = kept.filter((sheet) => sheet.typing);
+    const accepted = this.hunks.filter(isAccepted).map((hunk) => hunk.id);
+    const lands = accepted.length + typed.length > 0;
+    clearTimeout(this.unsaved);
+    this.unsaved = undefined;
+    this.sentTexts = Object.fromEntries(typed.map(({ path, text }) => [path, text]));
+    const hermesd = {
+      acceptedHunks: this.hunks.length ? accepted : undefined,
+      reasons: Object.fromEntries([...this.decisions].flatMap(([id, { reason }]) => (reason ? [[id, reason]] : []))),
+      feedback: this.remark.trim(),
+      editedFiles: this.sentTexts,
+    };
+    const chosen = (lands && !allows && this.option("allow")) || optionId;
+    this.respond({ outcome: { outcome: "selected", optionId: chosen }, _meta: { hermesd } });
+  }
+
+  updateSheets(): void {
+    for (const sheet of this.sheets) sheet.reject((hunk) => this.verdict(hunk) === "rejected");
+  }
+
+  private saveDraft(): void {
+    clearTimeout(this.unsaved);
+    this.unsaved = undefined;
+    this.save({ hunks: Object.fromEntries(this.decisions), feedback: this.remark });
   }
 
   private option(kind: "allow" | "reject"): string | undefined {
@@ -92,24 +161,40 @@ export class PendingApproval {
   }
 }
 
+/** What the user has typed into a proposed file, as the rows of a unified diff. */
+function typedRows({ typing }: Sheet): string[] {
+  if (!typing) return [];
+  const patch = structuredPatch("", "", typing.proposed, typing.text, "", "", { context: 0, timeout: 200 });
+  return patch?.hunks.flatMap((hunk) => hunk.lines.filter((row) => !row.startsWith("\\"))) ?? ["⋯"];
+}
+
 export class PendingQuestion {
   readonly id = ++lastId;
   readonly view: Question;
+  private readonly key: string;
 
   constructor(
     request: acp.CreateElicitationRequest,
     private readonly respond: (response: acp.CreateElicitationResponse) => void,
+    private readonly unsent: Unsent,
   ) {
     const form = request as {
       toolCallId?: string;
       requestedSchema?: { properties?: { answer?: { enum?: string[] } } };
     };
     const choices = form.requestedSchema?.properties?.answer?.enum ?? [];
-    this.view = { kind: "question", id: this.id, callId: form.toolCallId, text: request.message, choices };
+    this.key = `answer ${form.toolCallId ?? ""} ${request.message}`;
+    const remark = (unsent.get(this.key) as string | undefined) ?? "";
+    this.view = { kind: "question", id: this.id, callId: form.toolCallId, text: request.message, choices, remark };
+  }
+
+  setRemark(text: string): void {
+    this.unsent.set(this.key, (this.view.remark = text));
   }
 
   answer(choice: string | undefined, text: string): void {
     const content = this.view.choices.length ? { answer: choice, other: text } : { answer: text };
+    this.unsent.set(this.key);
     this.respond(choice || text ? { action: "accept", content } : { action: "decline" });
   }
 }

@@ -1,72 +1,53 @@
-/** Shows proposals in the diff editor. Both sides are read-only copies, so a review never touches the user's text. */
+/** Shows proposals in the diff editor, and takes the decisions that the user makes there. */
 
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Chat } from "./chat";
+import { askText, REASON_PROMPT } from "./input";
 import { Pause } from "./pause";
+import { isAfter, Proposals, type Proposed, SCHEME } from "./proposals";
 import type { PendingApproval } from "./requests";
-import type { Hunk, Verdict } from "./shared";
+import type { Verdict } from "./shared";
+import { linesOf } from "./sheet";
+import { openDiff } from "./tabs";
+import type { Unsent } from "./unsent";
 
-const SCHEME = "hermesd-proposal";
-
-/** One file of a proposal. */
-interface Sheet {
-  approval: PendingApproval;
-  path: string;
-  before: string;
-  after: string;
-  /** Whether these are the whole file, and not excerpts. */
-  whole: boolean;
-  /** Each hunk with its lines in `after`. */
-  places: { hunk: Hunk; range: vscode.Range }[];
-}
-
-export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeLensProvider {
-  /** Whether the user has worked in a file since they last did something in the chat. */
-  editing = false;
-  private sheets: Sheet[] = [];
-  private drawn = "";
+export class Reviews implements vscode.CodeLensProvider {
+  /** Names the file whose proposal should open in its place, since the user is waiting for it there. */
+  awaitedFile: () => string | undefined = () => undefined;
+  private decided = "";
+  private readonly proposals: Proposals;
   private readonly pause = new Pause();
-  private readonly withLenses = new WeakSet<Sheet>();
+  private readonly withLenses = new WeakSet<Proposed>();
   private readonly lensChanges = new vscode.EventEmitter<void>();
   readonly onDidChangeCodeLenses = this.lensChanges.event;
-  private readonly problems = vscode.languages.createDiagnosticCollection("hermesd-proposal");
-  private readonly struck = vscode.window.createTextEditorDecorationType({
-    textDecoration: "line-through",
-    opacity: "0.6",
-  });
+  private readonly problems = vscode.languages.createDiagnosticCollection(SCHEME);
   readonly disposables: vscode.Disposable[];
 
-  constructor(private readonly chat: Chat) {
+  constructor(
+    private readonly chat: Chat,
+    private readonly unsent: Unsent,
+  ) {
+    this.proposals = new Proposals(chat, unsent);
     this.disposables = [
+      ...this.proposals.disposables,
       this.problems,
-      this.struck,
-      vscode.workspace.registerTextDocumentContentProvider(SCHEME, this),
       vscode.languages.registerCodeLensProvider({ scheme: SCHEME }, this),
-      vscode.window.onDidChangeVisibleTextEditors(() => this.strikeRejected()),
-      vscode.window.onDidChangeTextEditorSelection(({ kind, textEditor }) => {
-        const { Keyboard, Mouse } = vscode.TextEditorSelectionChangeKind;
-        if (kind === Keyboard || kind === Mouse) this.editing = textEditor.document.uri.scheme !== SCHEME;
-      }),
       chat.onChange(() => this.update()),
     ];
-    this.closeStaleTabs();
-  }
-
-  provideTextDocumentContent(uri: vscode.Uri): string {
-    const sheet = this.sheetOf(uri);
-    return (isAfter(uri) ? sheet?.after : sheet?.before) ?? "";
   }
 
   provideCodeLenses({ uri }: vscode.TextDocument): vscode.CodeLens[] {
-    const sheet = this.sheetOf(uri);
-    if (!sheet || !isAfter(uri)) return [];
-    if (!this.withLenses.has(sheet)) this.pause.restart(); // They may appear under the pointer.
-    this.withLenses.add(sheet);
-    return sheet.places.flatMap(({ hunk, range }) => {
+    const file = this.answerableAt(uri);
+    if (!file || !isAfter(uri)) return [];
+    if (!this.withLenses.has(file)) this.pause.restart(); // They may appear under the pointer.
+    this.withLenses.add(file);
+    this.problems.set(uri, problemsOf(file));
+    return file.sheet.places.flatMap(({ hunk, start }) => {
+      const range = new vscode.Range(start, 0, start, 0);
       const lens = (title: string, command: string) =>
         new vscode.CodeLens(range, { title, command: `hermesd.${command}`, arguments: [uri, hunk.id] });
-      const verdict = sheet.approval.verdict(hunk);
+      const verdict = file.approval.verdict(hunk);
       if (verdict) return [lens(`${verdict === "accepted" ? "Accepted" : "Rejected"} (take back)`, "reopenHunk")];
       return [
         lens("$(check) Accept", "acceptHunk"),
@@ -78,7 +59,7 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
 
   /** Whether a diff of the proposal is in view. */
   shows(approval: PendingApproval): boolean {
-    return vscode.window.visibleTextEditors.some(({ document }) => this.sheetOf(document.uri)?.approval === approval);
+    return vscode.window.visibleTextEditors.some((e) => this.proposals.at(e.document.uri)?.approval === approval);
   }
 
   /** Whether the command that is running counts as an answer. It cannot tell a held key or a double click itself. */
@@ -88,152 +69,101 @@ export class Reviews implements vscode.TextDocumentContentProvider, vscode.CodeL
     return false;
   }
 
-  async show(request: number, file: string, preserveFocus = false): Promise<void> {
-    const sheet = this.sheets.find((s) => s.approval.id === request && s.path === file);
-    if (!sheet) return;
-    const next = sheet.places.find(({ hunk }) => !sheet.approval.verdict(hunk))?.range.start;
-    // In the group where the user is typing, the diff would take the keyboard even so.
-    const viewColumn = preserveFocus && this.editing ? vscode.ViewColumn.Beside : undefined;
-    const options = { preserveFocus, viewColumn, preview: false, selection: next && new vscode.Range(next, next) };
-    const title = `${path.basename(file)} (proposed)`;
-    await vscode.commands.executeCommand("vscode.diff", uriOf(sheet, "before"), uriOf(sheet, "after"), title, options);
+  /** Starts the wait for an answer again, since something has appeared under the user's hands. */
+  restartPause(): void {
     this.pause.restart();
-    this.closeStaleTabs();
+  }
+
+  fileOf(approval: PendingApproval | undefined, name: string): Proposed | undefined {
+    return this.proposals.files.find((file) => file.approval === approval && file.sheet.path === name);
+  }
+
+  async show(file: Proposed | undefined, how: "unasked" | "asked" | "here" = "asked"): Promise<void> {
+    if (!file) return;
+    const { sheet, approval, before, after } = file;
+    const line = sheet.places.find(({ hunk }) => !approval.verdict(hunk))?.start;
+    await openDiff({ before, after, title: `${path.basename(sheet.path)} (proposed)`, line }, how);
+    this.pause.restart();
   }
 
   /** With no hunk named, the one at or below the cursor. */
   async decideHunk(verdict: Verdict | undefined, uri?: vscode.Uri, id?: string, askWhy = false): Promise<void> {
     const editor = vscode.window.activeTextEditor;
-    const sheet = this.sheetOf(uri ?? editor?.document.uri);
-    if (!sheet || !this.admitsAnswer()) return;
-    const open = sheet.places.filter(({ hunk }) => !sheet.approval.verdict(hunk));
-    const atCursor = open.find(({ range }) => range.end.line >= (editor?.selection.active.line ?? 0)) ?? open.at(-1);
-    const hunk = id ?? atCursor?.hunk.id;
-    const reason = askWhy ? await askReason() : "";
-    if (!hunk || reason === undefined) return;
-    sheet.approval.decide([hunk], verdict, { reason });
-    if (verdict) await this.advance(sheet);
+    const file = this.answerableAt(uri ?? editor?.document.uri);
+    if (!file || !this.admitsAnswer()) return;
+    const open = file.sheet.places.filter(({ hunk }) => !file.approval.verdict(hunk));
+    const cursor = editor?.selection.active.line ?? 0;
+    const hunk = id ?? (open.find(({ start, end }) => Math.max(start, end - 1) >= cursor) ?? open.at(-1))?.hunk.id;
+    if (!hunk) return;
+    const reason = askWhy ? await askText(this.unsent, `${file.key} ${hunk}`, "Reject", REASON_PROMPT) : "";
+    if (reason === undefined) return;
+    file.approval.decide([hunk], verdict, reason);
+    if (verdict) await this.advance(file);
   }
 
   async decideFile(verdict: Verdict, uri?: vscode.Uri): Promise<void> {
-    const sheet = this.sheetOf(uri ?? vscode.window.activeTextEditor?.document.uri);
-    if (!sheet || !this.admitsAnswer()) return;
-    const hunks = sheet.approval.undecided.filter((hunk) => hunk.path === sheet.path).map((hunk) => hunk.id);
-    sheet.approval.decide(hunks, verdict);
-    await this.advance(sheet);
+    const file = this.answerableAt(uri ?? vscode.window.activeTextEditor?.document.uri);
+    if (!file || !this.admitsAnswer()) return;
+    const open = file.sheet.hunks.filter((hunk) => !file.approval.verdict(hunk)).map((hunk) => hunk.id);
+    this.decideTogether(file, open, verdict);
+    await this.advance(file);
   }
 
-  private async advance({ approval, path }: Sheet): Promise<void> {
-    const next = approval.undecided.find((hunk) => hunk.path === path) ?? approval.undecided[0];
-    if (next) await this.show(approval.id, next.path);
+  /** Decides several of a file's hunks. To reject all that is left of a file is to reject the typing in it too. */
+  decideTogether(file: Proposed, ids: string[], verdict?: Verdict): void {
+    const { sheet, approval } = file;
+    const kept = sheet.hunks.some((hunk) => !ids.includes(hunk.id) && approval.verdict(hunk) !== "rejected");
+    if (verdict === "rejected" && !kept) this.proposals.discardTyping(file, true);
+    approval.decide(ids, verdict);
   }
 
-  private sheetOf(uri?: vscode.Uri): Sheet | undefined {
-    const sides = ["before", "after"] as const;
-    return this.sheets.find((sheet) => sides.some((side) => uriOf(sheet, side).toString() === uri?.toString()));
+  discardTyping(file: Proposed | undefined): void {
+    if (file) this.proposals.discardTyping(file, false);
+  }
+
+  private async advance({ approval, sheet }: Proposed): Promise<void> {
+    const next = approval.undecided.find((hunk) => hunk.path === sheet.path) ?? approval.undecided[0];
+    if (next) await this.show(this.fileOf(approval, next.path));
+  }
+
+  private answerableAt(uri?: vscode.Uri): Proposed | undefined {
+    const file = this.proposals.at(uri);
+    return file && this.chat.approvals.includes(file.approval) ? file : undefined;
   }
 
   private update(): void {
-    const { approvals } = this.chat;
-    const drawn = approvals.map((a) => `${a.id}:${a.hunks.map((hunk) => a.verdict(hunk)).join()}`).join();
-    if (drawn === this.drawn) return;
-    this.drawn = drawn;
+    const arrived = this.proposals.update();
+    const decided = this.chat.approvals.map((a) => `${a.id}:${a.hunks.map((hunk) => a.verdict(hunk)).join()}`).join();
+    if (decided === this.decided) return;
+    this.decided = decided;
     this.pause.restart();
-    const arrived = approvals.filter((approval) => !this.sheets.some((sheet) => sheet.approval === approval));
-    this.sheets = this.sheets.filter((sheet) => approvals.includes(sheet.approval));
-    for (const approval of arrived) {
-      this.sheets.push(...approval.paths.map((file) => layOut(approval, file)));
+    for (const first of arrived) {
+      const { approval } = first;
       // The edit then lands in a document, where the editor's own undo can take it back. A new file has none.
-      for (const file of approval.paths) vscode.workspace.openTextDocument(file).then(undefined, () => undefined);
-      if (approval.paths[0] && vscode.workspace.getConfiguration("hermesd").get("openDiffs")) {
-        void this.show(approval.id, approval.paths[0], true);
-      }
+      for (const { path } of approval.sheets) vscode.workspace.openTextDocument(path).then(undefined, () => undefined);
+      const awaited = this.fileOf(approval, this.awaitedFile() ?? "");
+      if (awaited) void this.show(awaited, "here");
+      else if (vscode.workspace.getConfiguration("hermesd").get("openDiffs")) void this.show(first, "unasked");
     }
     this.problems.clear();
-    for (const sheet of this.sheets) this.problems.set(uriOf(sheet, "after"), problemsOf(sheet));
+    for (const file of this.proposals.files) this.problems.set(file.after, problemsOf(file));
     this.lensChanges.fire();
-    this.strikeRejected();
-    this.closeStaleTabs();
   }
-
-  private strikeRejected(): void {
-    for (const editor of vscode.window.visibleTextEditors) {
-      const sheet = this.sheetOf(editor.document.uri);
-      if (!sheet || !isAfter(editor.document.uri)) continue;
-      const rejected = sheet.places.filter(({ hunk }) => hunk.newText && sheet.approval.verdict(hunk) === "rejected");
-      editor.setDecorations(
-        this.struck,
-        rejected.map(({ range }) => range),
-      );
-    }
-  }
-
-  private closeStaleTabs(): void {
-    const stale = vscode.window.tabGroups.all
-      .flatMap((group) => group.tabs)
-      .filter(({ input }) => {
-        const uri = input instanceof vscode.TabInputTextDiff ? input.modified : undefined;
-        return uri?.scheme === SCHEME && !this.sheetOf(uri);
-      });
-    if (stale.length) vscode.window.tabGroups.close(stale, true).then(undefined, () => undefined);
-  }
-}
-
-export async function askReason(): Promise<string | undefined> {
-  return vscode.window.showInputBox({ title: "Reject", prompt: "Tell hermesd why, or what to do instead" });
-}
-
-// A tab that a reload restores must not pass for a new proposal with the same number.
-const RUN = Date.now().toString(36);
-
-function uriOf(sheet: Sheet, side: "before" | "after"): vscode.Uri {
-  const name = path.join("/", vscode.workspace.asRelativePath(sheet.path));
-  const query = [RUN, sheet.approval.id, sheet.approval.paths.indexOf(sheet.path), side].join("-");
-  return vscode.Uri.from({ scheme: SCHEME, path: name, query });
-}
-
-function isAfter(uri: vscode.Uri): boolean {
-  return uri.query.endsWith("after");
-}
-
-function linesOf(text: string): string[] {
-  return text.match(/[^\n]*\n|[^\n]+/g) ?? [];
-}
-
-/** The daemon sends only excerpts of a very large file. Then the sheet holds the hunks alone, each under its line. */
-function layOut(approval: PendingApproval, file: string): Sheet {
-  const hunks = approval.hunks.filter((hunk) => hunk.path === file);
-  const diffs = approval.diffs.filter((diff) => diff.path === file);
-  const base = linesOf(diffs[0]?.oldText ?? "");
-  const fits = ({ oldStart, oldText }: Hunk) =>
-    oldStart <= base.length + 1 &&
-    base.slice(oldStart - 1, oldStart - 1 + linesOf(oldText).length).join("") === oldText;
-  const whole = diffs.length === 1 && hunks.every(fits);
-  const sheet: Sheet = { approval, path: file, before: "", after: "", whole, places: [] };
-  let [oldLine, newLine] = [0, 0];
-  for (const hunk of hunks) {
-    const gap = whole ? base.slice(oldLine, hunk.oldStart - 1) : [`⋯ line ${hunk.oldStart}\n`];
-    const [start, added] = [newLine + gap.length, linesOf(hunk.newText)];
-    const range = new vscode.Range(start, 0, start + Math.max(added.length - 1, 0), added.at(-1)?.length ?? 0);
-    sheet.places.push({ hunk, range });
-    sheet.before += gap.join("") + hunk.oldText;
-    sheet.after += gap.join("") + hunk.newText;
-    [oldLine, newLine] = [hunk.oldStart - 1 + linesOf(hunk.oldText).length, start + added.length];
-  }
-  const rest = whole ? base.slice(oldLine).join("") : "";
-  return { ...sheet, before: sheet.before + rest, after: sheet.after + rest };
 }
 
 /** Underlines what the daemon's note lists. The chat shows the note itself, whatever its form. */
-function problemsOf({ approval, path: file, whole, after }: Sheet): vscode.Diagnostic[] {
+function problemsOf({ approval, sheet }: Proposed): vscode.Diagnostic[] {
+  const paths = approval.sheets.map((other) => other.path);
   const notes = approval.notes.filter((note) => {
     const name = /^New problems in (.*):\n/.exec(note)?.[1];
-    const named = approval.paths.filter((other) => other === name || other.endsWith(`/${name ?? ""}`));
-    return whole && named.sort((a, b) => a.length - b.length)[0] === file;
+    const named = paths.filter((other) => other === name || other.endsWith(`/${name ?? ""}`));
+    return sheet.whole && named.sort((a, b) => a.length - b.length)[0] === sheet.path;
   });
-  const lines = linesOf(after);
-  return [...notes.join("\n").matchAll(/^- line (\d+): (\w+): (.+)$/gm)].map(([, number, kind, message = ""]) => {
-    const line = Number(number) - 1;
+  if (!notes.length) return [];
+  const [lines, find] = [linesOf(sheet.text), sheet.lineFinder()];
+  return [...notes.join("\n").matchAll(/^- line (\d+): (\w+): (.+)$/gm)].flatMap(([, number, kind, message = ""]) => {
+    const line = find(Number(number) - 1);
+    if (line === undefined) return [];
     const text = lines[line]?.trimEnd() ?? "";
     const range = new vscode.Range(line, text.length - text.trimStart().length, line, text.length);
     return new vscode.Diagnostic(range, message, vscode.DiagnosticSeverity[kind === "error" ? "Error" : "Warning"]);

@@ -6,10 +6,13 @@
 import type { ChildProcessWithoutNullStreams } from "node:child_process";
 import { Readable, Writable } from "node:stream";
 import * as acp from "@agentclientprotocol/sdk";
+import { editorState } from "./context";
 import { folders, messageOf } from "./program";
-import { type Pending, PendingApproval, PendingQuestion } from "./requests";
-import type { Item, Setting } from "./shared";
+import { Queue } from "./queue";
+import { type Decisions, type Pending, PendingApproval, PendingQuestion } from "./requests";
+import type { Fix, Item, Setting } from "./shared";
 import { Transcript } from "./transcript";
+import type { Unsent } from "./unsent";
 
 export const NO_MODEL = -32000;
 export const NOT_FOUND = -32002;
@@ -34,16 +37,19 @@ export class Session {
   settings: Setting[] = [];
   commands: acp.AvailableCommand[] = [];
   requests: Pending[] = [];
-  queued: string[] = [];
+  /** Undefined until the session is open. */
+  queue?: Queue;
   readonly transcript = new Transcript();
   readonly connection: acp.ClientConnection;
   private turnRuns = false;
   private turns = 0;
   private prompts = 0;
+  private steers = 0;
 
   constructor(
     private readonly relay: ChildProcessWithoutNullStreams,
     readonly cwd: string,
+    private readonly unsent: Unsent,
     private readonly changed: () => void,
   ) {
     const stream = acp.ndJsonStream(Writable.toWeb(relay.stdin), Readable.toWeb(relay.stdout), {
@@ -58,15 +64,24 @@ export class Session {
         ({ params }) => {
           this.turnRuns = params.running;
           if (params.running) this.turns++;
-          else this.queued = [];
+          else this.transcript.endTurn();
           changed();
         },
       )
-      .onRequest("session/request_permission", ({ params, signal }) =>
-        this.ask<acp.RequestPermissionResponse>(signal, (respond) => new PendingApproval(params, respond, changed)),
-      )
+      .onRequest("session/request_permission", ({ params, signal }) => {
+        const { sessionId, toolCall } = params;
+        // If this fails, the request has gone. The answer does not depend on the draft.
+        const save = (draft: Decisions) =>
+          void this.agent
+            .request("_hermesd/draft", { sessionId, toolCallId: toolCall.toolCallId, draft })
+            .catch(() => 0);
+        return this.ask<acp.RequestPermissionResponse>(
+          signal,
+          (respond) => new PendingApproval(params, respond, save, changed),
+        );
+      })
       .onRequest("elicitation/create", ({ params, signal }) =>
-        this.ask<acp.CreateElicitationResponse>(signal, (respond) => new PendingQuestion(params, respond)),
+        this.ask<acp.CreateElicitationResponse>(signal, (respond) => new PendingQuestion(params, respond, unsent)),
       )
       .connect(stream);
   }
@@ -81,6 +96,12 @@ export class Session {
 
   get running(): boolean {
     return this.connected && (this.turnRuns || this.prompts > 0);
+  }
+
+  /** What may help after a failed turn. It is kept, since the notice comes back without it when the session loads. */
+  get failure(): Fix[] | undefined {
+    const ended = !this.running && this.transcript.items.at(-1)?.kind === "notice";
+    return ended ? (this.unsent.get(`failure ${this.id}`) as Fix[] | undefined) : undefined;
   }
 
   /** Files are not offered here: the LSP connection carries them, with versions. */
@@ -103,6 +124,7 @@ export class Session {
       : await this.agent.request("session/new", place);
     this.id = opened.sessionId;
     this.settings = settingsOf(opened.configOptions ?? []);
+    this.queue = new Queue(this.unsent, this.id, () => this.transcript.items);
   }
 
   /** Throws if the daemon did not take the message. */
@@ -110,11 +132,13 @@ export class Session {
     if (this.running && (await this.steer(prompt))) return;
     const message: Item = { kind: "user", blocks: prompt };
     const { turns } = this;
+    this.unsent.set(`failure ${this.id}`);
     this.transcript.add(message);
     this.prompts++;
     this.changed();
     try {
-      const { stopReason } = await this.agent.request("session/prompt", { sessionId: this.id, prompt });
+      const _meta = { hermesd: { editor: editorState(prompt) } };
+      const { stopReason } = await this.agent.request("session/prompt", { sessionId: this.id, prompt, _meta });
       if (ENDINGS[stopReason]) this.notify("quiet", ENDINGS[stopReason]);
     } catch (error) {
       const refused = this.turns === turns || hasCode(error, INVALID, NO_MODEL);
@@ -122,7 +146,10 @@ export class Session {
         this.transcript.remove(message);
         throw error;
       }
-      if (this.connected) this.notify("error", messageOf(error));
+      if (!this.connected) return;
+      const data = (error as acp.RequestError).data as { hermesd?: { setup?: boolean } } | undefined;
+      this.unsent.set(`failure ${this.id}`, data?.hermesd?.setup ? ["model", "resume"] : ["resume"]);
+      this.notify("error", messageOf(error));
     } finally {
       this.prompts--;
       this.changed();
@@ -130,7 +157,19 @@ export class Session {
   }
 
   async stop(): Promise<void> {
-    if (this.running) await this.agent.notify("session/cancel", { sessionId: this.id });
+    if (this.connected) await this.agent.notify("session/cancel", { sessionId: this.id });
+  }
+
+  /** Once no turn is left to hear them, takes the messages that are still queued. */
+  takeUnheard(): acp.ContentBlock[][] {
+    return (this.connected && !this.running && !this.steers && this.queue?.take()) || [];
+  }
+
+  /** Gives a new daemon the messages that were queued in the old one. Those that it refuses stay unheard. */
+  async steerAgain(): Promise<void> {
+    for (const prompt of this.running ? (this.queue?.waiting ?? []) : []) {
+      await this.agent.request("_hermesd/steer", { sessionId: this.id, prompt }).catch(() => undefined);
+    }
   }
 
   async configure(configId: string, value: string): Promise<void> {
@@ -144,27 +183,28 @@ export class Session {
     this.changed();
   }
 
+  /** Saves a reason that the user was just typing, before a disconnect. */
+  flush(): void {
+    for (const request of this.requests) if (request instanceof PendingApproval) request.flush();
+  }
+
   close(): void {
     this.connection.close();
     this.relay.kill();
   }
 
   private async steer(prompt: acp.ContentBlock[]): Promise<boolean> {
-    const text = prompt[0]?.type === "text" ? prompt[0].text : "";
     let queued = false;
-    this.queued.push(text);
+    this.queue?.add(prompt);
+    this.steers++;
     try {
       ({ queued } = await this.agent.request<{ queued: boolean }>("_hermesd/steer", { sessionId: this.id, prompt }));
       return queued;
     } finally {
-      if (!queued) this.unqueue(text);
+      this.steers--;
+      if (!queued) this.queue?.remove(prompt);
       this.changed();
     }
-  }
-
-  private unqueue(text: string): void {
-    const index = this.queued.indexOf(text);
-    if (index >= 0) this.queued.splice(index, 1);
   }
 
   /** The signal fires if the turn is cancelled, another editor answers first, or the connection ends. */
@@ -179,6 +219,9 @@ export class Session {
       });
     } finally {
       this.requests = this.requests.filter((other) => other !== pending);
+      // The call's result does not repeat the plan.
+      if (pending instanceof PendingApproval && pending.plan)
+        this.transcript.add({ kind: "answer", text: pending.plan });
       this.changed();
     }
   }
@@ -186,8 +229,8 @@ export class Session {
   private apply(update: acp.SessionUpdate): void {
     switch (update.sessionUpdate) {
       case "user_message_chunk":
-        this.unqueue(update.content.type === "text" ? update.content.text : "");
         this.transcript.addUserBlock(update.content);
+        this.queue?.dropHeard();
         break;
       case "agent_message_chunk":
         this.transcript.stream("answer", update.content);

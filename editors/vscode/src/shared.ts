@@ -24,9 +24,18 @@ export interface Approval {
   callId: string;
   title: string;
   isCommand: boolean;
+  /** The plan to approve, in Markdown. */
+  plan?: string;
   notes: string[];
+  remark: string;
   options: acp.PermissionOption[];
-  files: { path: string; name: string; hunks: (Hunk & { verdict?: Verdict })[] }[];
+  files: {
+    path: string;
+    name: string;
+    hunks: (Hunk & { verdict?: Verdict; reason?: string })[];
+    /** What the user has changed in the proposal, as the rows of a unified diff. */
+    typed: string[];
+  }[];
 }
 
 export interface Question {
@@ -35,6 +44,7 @@ export interface Question {
   callId?: string;
   text: string;
   choices: string[];
+  remark: string;
 }
 
 export interface Setting {
@@ -52,6 +62,8 @@ export interface Problem {
 
 export const FIX_LABELS = {
   setup: "Run hermesd setup",
+  model: "Set up",
+  resume: "Retry",
   path: "Open the setting",
   trust: "Manage trust",
   folder: "Open a folder",
@@ -64,10 +76,12 @@ export type Fix = keyof typeof FIX_LABELS;
 export interface State {
   connecting: boolean;
   problem?: Problem;
+  /** What may help, if the last item is the notice of a failed turn. */
+  failure?: Fix[];
   running: boolean;
   requests: (Approval | Question)[];
   /** Messages sent during the turn that the model has not been given yet. */
-  queued: string[];
+  queued: acp.ContentBlock[][];
   plan: acp.PlanEntry[];
   usage?: acp.UsageUpdate;
   settings: Setting[];
@@ -93,19 +107,22 @@ export interface Mention {
 }
 
 export type ToWebview =
-  | { type: "state"; state: State; active?: Active; count: number; changed: [number, Item][] }
-  | { type: "compose"; draft: Draft }
+  | { type: "state"; state: State; active?: Active; toReview: number; count: number; changed: [number, Item][] }
+  | { type: "compose"; draft: Draft; focus: boolean }
   | { type: "mentions"; query: string; mentions: Mention[] };
 
 export type FromWebview =
-  | { type: "ready" | "stop" | "sessions" }
-  | { type: "send"; draft: Draft; withActive: boolean }
+  | { type: "ready" | "stop" | "sessions" | "changes" }
+  | { type: "send"; draft: Draft; withActive: boolean; removed: acp.ContentBlock[] }
+  | { type: "focus"; on: boolean }
+  | { type: "attached"; attachments: acp.ContentBlock[] }
   | { type: "fix"; fix: Fix }
   | { type: "pick"; setting: string }
   | { type: "search"; query: string }
   | { type: "mention"; target: string }
   | { type: "open"; path: string; line?: number }
-  | { type: "diff"; request: number; path: string }
-  | { type: "decide"; request: number; hunks: string[]; verdict?: Verdict; remark: string }
-  | { type: "choose"; request: number; option: string; reason: string }
+  | { type: "diff" | "discard"; request: number; path: string }
+  | { type: "remark"; request: number; text: string }
+  | { type: "decide"; request: number; path: string; hunk?: string; verdict?: Verdict }
+  | { type: "choose"; request: number; option: string }
   | { type: "answer"; request: number; choice?: string; text: string };

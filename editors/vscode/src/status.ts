@@ -3,6 +3,7 @@
 import * as vscode from "vscode";
 import type { Chat } from "./chat";
 import type { Panel } from "./panel";
+import type { Reviews } from "./review";
 
 const LOOKS = {
   problem: ["$(warning) hermesd", "hermesd cannot start. Open the chat to see why."],
@@ -12,7 +13,7 @@ const LOOKS = {
   idle: ["$(comment) hermesd", "Open the chat"],
 } as const;
 
-export function showStatus(chat: Chat, panel: Panel): vscode.Disposable[] {
+export function showStatus(chat: Chat, panel: Panel, reviews: Reviews): vscode.Disposable[] {
   const item = vscode.window.createStatusBarItem("hermesd", vscode.StatusBarAlignment.Right);
   item.name = "hermesd";
   item.command = "hermesd.openChat";
@@ -25,7 +26,8 @@ export function showStatus(chat: Chat, panel: Panel): vscode.Disposable[] {
     item.backgroundColor = status === "waiting" ? new vscode.ThemeColor("statusBarItem.warningBackground") : undefined;
     void vscode.commands.executeCommand("setContext", "hermesd.waiting", status === "waiting");
     void vscode.commands.executeCommand("setContext", "hermesd.running", ["running", "waiting"].includes(status));
-    if (status === "waiting" && !panel.visible) {
+    const inPlace = chat.approvals.some((approval) => reviews.fileOf(approval, reviews.awaitedFile() ?? ""));
+    if (status === "waiting" && !panel.visible && !inPlace) {
       void vscode.window.showInformationMessage("hermesd is waiting for you.", "Show").then(async (show) => {
         if (show) await panel.compose();
       });

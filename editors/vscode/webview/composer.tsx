@@ -3,7 +3,7 @@
 import type { ContentBlock, UsageUpdate } from "@agentclientprotocol/sdk";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Active, Mention, State } from "../src/shared";
-import { host, useMessages } from "./host";
+import { host, kept, useMessages } from "./host";
 import { Chip, Icon, IconButton } from "./parts";
 
 interface Completion {
@@ -14,15 +14,20 @@ interface Completion {
 
 export function Composer({ state, active, onSend }: { state: State; active?: Active; onSend: () => void }) {
   const box = useRef<HTMLTextAreaElement>(null);
-  const [text, setText] = useState(host.getState() ?? "");
+  const [text, setText] = useState(kept().text);
   const [caret, setCaret] = useState(0);
   const [attachments, setAttachments] = useState<ContentBlock[]>([]);
+  // Those that the user took off stay off, though the text may still name them.
+  const removed = useRef<ContentBlock[]>([]);
   const [found, setFound] = useState<{ query: string; mentions: Mention[] }>();
-  const [chosen, setChosen] = useState(0);
+  const [chosen, setChosen] = useState<number>();
   const [dismissed, setDismissed] = useState(false);
   // A selection goes along unless the user takes it off, and a whole file only if they put it on.
-  const [toggled, setToggled] = useState<{ label: string; on: boolean }>();
+  const [toggled, setToggled] = useState(kept().toggled);
   const withActive = active !== undefined && (toggled?.label === active.label ? toggled.on : active.selected);
+
+  // A subagent in the background can ask while no turn runs.
+  const busy = state.running || state.requests.length > 0;
 
   const typed = dismissed ? undefined : /^\/[\w-]*$|(?<=^|\s)@\S*$/.exec(text.slice(0, caret))?.[0];
   const query = typed?.startsWith("@") ? typed.slice(1) : undefined;
@@ -32,7 +37,9 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
           .map(({ name, description }) => ({ text: `/${name}`, detail: description }))
           .filter((command) => typed && command.text.startsWith(typed))
       : (found?.mentions ?? []).map(({ name, detail, target }) => ({ text: `@${name}`, detail, target }));
-  const current = completions[Math.min(chosen, completions.length - 1)];
+  const current = completions[Math.min(chosen ?? 0, completions.length - 1)];
+  // A word after @ may be no file at all, such as a decorator. So Enter takes a file only once an arrow key has.
+  const marked = query === undefined || chosen !== undefined ? current : undefined;
 
   const attach = (blocks: ContentBlock[]) =>
     setAttachments((held) => [...new Map([...held, ...blocks].map((b) => [JSON.stringify(b), b])).values()]);
@@ -42,13 +49,19 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
     if (message.type !== "compose") return;
     if (message.draft.text) setText((newer) => [message.draft.text, newer].filter(Boolean).join("\n"));
     attach(message.draft.attachments);
-    box.current?.focus();
+    if (message.focus) box.current?.focus();
   });
   useEffect(() => {
     if (query === undefined) setFound(undefined);
     else host.postMessage({ type: "search", query });
   }, [query]);
-  useEffect(() => host.setState(text), [text]);
+  useLayoutEffect(() => host.setState({ text, toggled }), [text, toggled]);
+  // Attachments can be large, so the extension keeps them. It sends them back after a reload.
+  const stored = useRef(attachments);
+  useLayoutEffect(() => {
+    if (stored.current !== attachments) host.postMessage({ type: "attached", attachments });
+    stored.current = attachments;
+  }, [attachments]);
   useLayoutEffect(() => {
     document.getElementById("chosen")?.scrollIntoView({ block: "nearest" });
   }, [current?.text]);
@@ -56,7 +69,7 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
   function edited(element: HTMLTextAreaElement): void {
     setText(element.value);
     setCaret(element.selectionStart);
-    setChosen(0);
+    setChosen(undefined);
     setDismissed(false);
   }
 
@@ -73,9 +86,15 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
     if (target) host.postMessage({ type: "mention", target });
   }
 
+  function remove(block: ContentBlock): void {
+    if (block.type !== "image") removed.current.push(block);
+    setAttachments(attachments.filter((other) => other !== block));
+  }
+
   function send(): void {
     if (!text.trim() && !attachments.length) return;
-    host.postMessage({ type: "send", draft: { text: text.trim(), attachments }, withActive });
+    host.postMessage({ type: "send", draft: { text: text.trim(), attachments }, withActive, removed: removed.current });
+    removed.current = [];
     setText("");
     setAttachments([]);
     setToggled(active && { label: active.label, on: false });
@@ -86,11 +105,12 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
     const { key } = event;
     if (event.isComposing || event.shiftKey || event.altKey) return;
     if (current && (key === "ArrowDown" || key === "ArrowUp")) {
-      setChosen((completions.indexOf(current) + (key === "ArrowUp" ? completions.length - 1 : 1)) % completions.length);
-    } else if (current && (key === "Tab" || (key === "Enter" && (current.target || current.text !== typed)))) {
+      const at = marked ? completions.indexOf(marked) : key === "ArrowUp" ? 0 : -1;
+      setChosen((at + (key === "ArrowUp" ? completions.length - 1 : 1)) % completions.length);
+    } else if (current && (key === "Tab" || (key === "Enter" && marked && (marked.target || marked.text !== typed)))) {
       if (query === found?.query) complete(current); // Else the list is still that of an earlier keystroke.
     } else if (current && key === "Escape") setDismissed(true);
-    else if (key === "Escape" && state.running) host.postMessage({ type: "stop" });
+    else if (key === "Escape" && busy) host.postMessage({ type: "stop" });
     else if (key === "Enter") send();
     else return;
     event.preventDefault();
@@ -114,12 +134,13 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
           {completions.map((completion) => (
             <li
               role="option"
-              id={completion === current ? "chosen" : undefined}
-              aria-selected={completion === current}
+              id={completion === marked ? "chosen" : undefined}
+              aria-selected={completion === marked}
               onClick={() => complete(completion)}
             >
               <span>{completion.text}</span>
               <span class="clipped detail">{completion.detail}</span>
+              {completion === current && !marked && <kbd>Tab</kbd>}
             </li>
           ))}
         </ul>
@@ -127,7 +148,7 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
       <div class="composer">
         <div class="chips">
           {attachments.map((block) => (
-            <Chip block={block} onRemove={() => setAttachments(attachments.filter((other) => other !== block))} />
+            <Chip block={block} onRemove={() => remove(block)} />
           ))}
           {active && (
             <button
@@ -145,7 +166,7 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
           ref={box}
           aria-label="Message"
           aria-controls="completions"
-          aria-activedescendant={current && "chosen"}
+          aria-activedescendant={marked && "chosen"}
           placeholder={state.running ? "Add to this turn. Esc stops it." : "Ask, @ for files, / for commands"}
           value={text}
           onInput={(event) => edited(event.currentTarget)}
@@ -157,9 +178,7 @@ export function Composer({ state, active, onSend }: { state: State; active?: Act
         <div class="tools">
           <IconButton icon="mention" label="Mention a file" onClick={() => insert(/\S$/.test(text) ? " @" : "@")} />
           <span class="grow">{state.usage && <Meter usage={state.usage} />}</span>
-          {state.running && (
-            <IconButton icon="debug-stop" label="Stop" onClick={() => host.postMessage({ type: "stop" })} />
-          )}
+          {busy && <IconButton icon="debug-stop" label="Stop" onClick={() => host.postMessage({ type: "stop" })} />}
           <IconButton icon="send" label="Send" onClick={send} />
         </div>
       </div>

@@ -3,14 +3,26 @@
 import { useLayoutEffect } from "preact/hooks";
 import type { FromWebview, ToWebview } from "../src/shared";
 
+export interface Kept {
+  text: string;
+  /** Whether the active file or selection with that label goes along, if the user has said. */
+  toggled?: { label: string; on: boolean };
+}
+
 declare function acquireVsCodeApi(): {
   postMessage: (message: FromWebview) => void;
-  getState: () => string | undefined;
-  setState: (draft: string) => void;
+  getState: () => Kept | string | undefined;
+  setState: (kept: Kept) => void;
 };
 
 /** Its state is the unsent text, which so survives a reload. */
 export const host = acquireVsCodeApi();
+
+/** Version 0.1 kept only the text. */
+export function kept(): Kept {
+  const state = host.getState() ?? "";
+  return typeof state === "string" ? { text: state } : state;
+}
 
 export function useMessages(listener: (message: ToWebview) => void): void {
   useLayoutEffect(() => {

@@ -3,10 +3,10 @@
 import type { Diff, ToolCallUpdate } from "@agentclientprotocol/sdk";
 import { structuredPatch } from "diff";
 import { useMemo, useState } from "preact/hooks";
-import type { Item } from "../src/shared";
+import type { Fix, Item } from "../src/shared";
 import { host } from "./host";
 import { Markdown, Plain } from "./markdown";
-import { Chip, Counts, DiffRows, Icon, IconButton } from "./parts";
+import { Blocks, Counts, DiffRows, Fixes, Icon, IconButton } from "./parts";
 
 const KINDS: Partial<Record<string, string>> = {
   read: "file",
@@ -15,6 +15,7 @@ const KINDS: Partial<Record<string, string>> = {
   execute: "terminal",
   think: "checklist",
   fetch: "globe",
+  switch_mode: "checklist",
 };
 const STATUSES = {
   pending: ["ellipsis", "Pending"],
@@ -25,16 +26,16 @@ const STATUSES = {
 const SEVERITIES: Partial<Record<string, string>> = { info: "lightbulb", warning: "warning", error: "error" };
 
 /** An item that has not changed is not drawn again, however long the session. */
-export function Entry({ item, live }: { item: Item; live: boolean }) {
-  return useMemo(() => draw(item, live), [item, live]);
+export function Entry({ item, live, fixes }: { item: Item; live: boolean; fixes?: Fix[] }) {
+  return useMemo(() => draw(item, live, fixes), [item, live, fixes]);
 }
 
-function draw(item: Item, live: boolean) {
+function draw(item: Item, live: boolean, fixes?: Fix[]) {
   switch (item.kind) {
     case "user":
       return (
         <section class="user" aria-label="You">
-          {item.blocks.map((block) => (block.type === "text" ? <p>{block.text}</p> : <Chip block={block} />))}
+          <Blocks blocks={item.blocks} />
         </section>
       );
     case "answer":
@@ -57,7 +58,10 @@ function draw(item: Item, live: boolean) {
       return (
         <section class={`notice ${item.severity}`}>
           <Icon name={SEVERITIES[item.severity] ?? "info"} />
-          <Plain text={item.text} />
+          <div class="grow">
+            <Plain text={item.text} />
+            {fixes && <Fixes fixes={fixes} />}
+          </div>
         </section>
       );
     case "call":

@@ -4,24 +4,24 @@ import "./text.css";
 import type { PlanEntry } from "@agentclientprotocol/sdk";
 import { render } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { type Active, FIX_LABELS, type Item, type Problem, type State } from "../src/shared";
+import type { Active, Item, Problem, State } from "../src/shared";
 import { Composer } from "./composer";
 import { host, useMessages } from "./host";
 import { Entry } from "./items";
 import { Plain } from "./markdown";
-import { Icon } from "./parts";
+import { Blocks, Fixes, Icon } from "./parts";
 import { ApprovalCard, QuestionCard } from "./requests";
 
 const STEPS = { pending: "circle-large", in_progress: "arrow-circle-right", completed: "pass-filled" };
 
 function App() {
-  const [shown, setShown] = useState<{ state: State; items: Item[]; active?: Active }>();
+  const [shown, setShown] = useState<{ state: State; items: Item[]; active?: Active; toReview: number }>();
   useMessages((message) => {
     if (message.type !== "state") return;
     setShown((earlier) => {
       const items = earlier?.items.slice(0, message.count) ?? [];
       for (const [index, item] of message.changed) items[index] = item;
-      return { state: message.state, active: message.active, items };
+      return { state: message.state, active: message.active, toReview: message.toReview, items };
     });
   });
   useLayoutEffect(() => host.postMessage({ type: "ready" }), []);
@@ -44,7 +44,7 @@ function App() {
     };
   }, []);
 
-  const { state = STARTING, items = [], active } = shown ?? {};
+  const { state = STARTING, items = [], active, toReview = 0 } = shown ?? {};
   const asking = new Set(state.requests.map((request) => request.callId));
   const status = state.connecting ? "Connecting…" : state.running && !asking.size ? "Working…" : "";
   return (
@@ -54,13 +54,18 @@ function App() {
           {!items.length && !state.problem && !state.connecting && <Welcome />}
           {items.map((item, index) =>
             item.kind === "call" && asking.has(item.call.toolCallId) ? null : (
-              <Entry key={index} item={item} live={state.running && index === items.length - 1} />
+              <Entry
+                key={index}
+                item={item}
+                live={state.running && index === items.length - 1}
+                fixes={index === items.length - 1 ? state.failure : undefined}
+              />
             ),
           )}
-          {state.queued.map((text) => (
+          {state.queued.map((blocks) => (
             <section class="user queued">
-              <p>{text}</p>
-              <span class="dim">Queued for the next step</span>
+              <Blocks blocks={blocks} />
+              <p class="dim">Queued for the next step</p>
             </section>
           ))}
           {state.requests.map((request) =>
@@ -80,6 +85,15 @@ function App() {
         </div>
       </main>
       {state.plan.length > 0 && <Plan entries={state.plan} />}
+      {toReview > 0 && (
+        <div class="changed">
+          <Icon name="diff-multiple" />
+          <span class="grow">{toReview === 1 ? "1 file" : `${toReview} files`} changed</span>
+          <button class="link" onClick={() => host.postMessage({ type: "changes" })}>
+            Review
+          </button>
+        </div>
+      )}
       <Composer state={state} active={active} onSend={() => (follow.current.on = true)} />
     </>
   );
@@ -117,13 +131,7 @@ function ProblemCard({ problem }: { problem: Problem }) {
     <section class="card problem" role="alert">
       <div class="form">
         <Plain text={problem.text} />
-        <div class="buttons">
-          {problem.fixes.map((fix, index) => (
-            <button class={index ? "secondary" : "primary"} onClick={() => host.postMessage({ type: "fix", fix })}>
-              {FIX_LABELS[fix]}
-            </button>
-          ))}
-        </div>
+        <Fixes fixes={problem.fixes} />
       </div>
     </section>
   );
@@ -153,4 +161,6 @@ function Plan({ entries }: { entries: PlanEntry[] }) {
   );
 }
 
+for (const name of ["focus", "blur"])
+  addEventListener(name, () => host.postMessage({ type: "focus", on: name === "focus" }));
 render(<App />, document.body);

@@ -1,6 +1,8 @@
 /** Small pieces that the transcript, the requests and the composer share. */
 
 import type { ContentBlock } from "@agentclientprotocol/sdk";
+import { type Fix, FIX_LABELS } from "../src/shared";
+import { host } from "./host";
 
 export function Icon({ name, label }: { name: string; label?: string }) {
   const spin = name === "loading" ? " codicon-modifier-spin" : "";
@@ -16,6 +18,22 @@ export function IconButton(props: { icon: string; label: string; pressed?: boole
       <Icon name={icon} />
     </button>
   );
+}
+
+export function Fixes({ fixes }: { fixes: Fix[] }) {
+  return (
+    <div class="buttons">
+      {fixes.map((fix, index) => (
+        <button class={index ? "secondary" : "primary"} onClick={() => host.postMessage({ type: "fix", fix })}>
+          {FIX_LABELS[fix]}
+        </button>
+      ))}
+    </div>
+  );
+}
+
+export function Blocks({ blocks }: { blocks: ContentBlock[] }) {
+  return <>{blocks.map((block) => (block.type === "text" ? <p>{block.text}</p> : <Chip block={block} />))}</>;
 }
 
 export function Chip({ block, onRemove }: { block: ContentBlock; onRemove?: () => void }) {

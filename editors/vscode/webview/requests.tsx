@@ -62,33 +62,32 @@ function Card({ label, children }: { label: string; children: ComponentChildren 
 }
 
 export function ApprovalCard({ request }: { request: Approval }) {
-  const [reason, setReason] = useState("");
   const hunks = request.files.flatMap((file) => file.hunks);
   const which = hunks.some((hunk) => hunk.verdict) ? " the rest" : hunks.length > 1 ? " all" : "";
   const names: Partial<Record<string, string>> = { allow_once: `Accept${which}`, reject_once: `Reject${which}` };
   const choose = ({ optionId }: PermissionOption) =>
-    host.postMessage({ type: "choose", request: request.id, option: optionId, reason });
+    host.postMessage({ type: "choose", request: request.id, option: optionId });
   const reject = request.options.find((option) => option.kind === "reject_once");
   const lasts = (option: PermissionOption) => option.kind.endsWith("always");
   return (
     <Card label="Approval">
       <header>
-        <Icon name={hunks.length ? "diff" : request.isCommand ? "terminal" : "shield"} />
+        <Icon name={hunks.length ? "diff" : request.isCommand ? "terminal" : request.plan ? "checklist" : "shield"} />
         <strong>{request.isCommand ? "Run this command?" : request.title}</strong>
       </header>
       {request.files.map((file) => (
-        <FileReview request={request.id} file={file} reason={reason} single={request.files.length === 1} />
+        <FileReview request={request.id} file={file} single={request.files.length === 1} />
       ))}
       <div class="form">
+        {request.plan && <Markdown text={request.plan} />}
         {request.notes.map((note) => (
-          <div class={note.startsWith("New problems") ? "note problems" : "note"}>
+          <div class={note.startsWith("New problems") ? "note problems" : request.plan ? "note dim" : "note"}>
             <Plain text={note} />
           </div>
         ))}
         <Reply
-          label="Reason, or what to do instead"
-          text={reason}
-          onInput={setReason}
+          label={request.plan ? "What to change in the plan" : "Reason, or what to do instead"}
+          request={request}
           onEnter={() => reject && choose(reject)}
         />
         <div class="buttons">
@@ -106,18 +105,18 @@ export function ApprovalCard({ request }: { request: Approval }) {
   );
 }
 
-function FileReview(props: { request: number; file: Approval["files"][number]; reason: string; single: boolean }) {
-  const { request, file, reason, single } = props;
-  const verdicts = (hunks: typeof file.hunks, what: string) =>
+function FileReview(props: { request: number; file: Approval["files"][number]; single: boolean }) {
+  const { request, file, single } = props;
+  const verdicts = (what: string, hunk?: (typeof file.hunks)[number]) =>
     (["accepted", "rejected"] as Verdict[]).map((verdict) => {
-      const pressed = hunks.every((hunk) => hunk.verdict === verdict);
-      const decision = { request, hunks: hunks.map(({ id }) => id), verdict: pressed ? undefined : verdict };
+      const pressed = (hunk ? [hunk] : file.hunks).every((one) => one.verdict === verdict);
+      const decision = { request, path: file.path, hunk: hunk?.id, verdict: pressed ? undefined : verdict };
       return (
         <IconButton
           icon={verdict === "accepted" ? "check" : "close"}
           label={`${verdict === "accepted" ? "Accept" : "Reject"} ${what}`}
           pressed={pressed}
-          onClick={() => host.postMessage({ type: "decide", ...decision, remark: reason })}
+          onClick={() => host.postMessage({ type: "decide", ...decision })}
         />
       );
     });
@@ -132,7 +131,7 @@ function FileReview(props: { request: number; file: Approval["files"][number]; r
           <span>{file.name}</span>
           <Counts rows={file.hunks.flatMap(rowsOf)} />
         </button>
-        {!single && verdicts(file.hunks, file.name)}
+        {!single && verdicts(file.name)}
       </header>
       {file.hunks.slice(0, MAX_SHOWN_HUNKS).map((hunk) => (
         <div class={`hunk ${hunk.verdict ?? ""}`}>
@@ -142,14 +141,28 @@ function FileReview(props: { request: number; file: Approval["files"][number]; r
                 Line {hunk.oldStart}
                 {hunk.verdict && `, ${hunk.verdict}`}
               </span>
-              {verdicts([hunk], `line ${hunk.oldStart} of ${file.name}`)}
+              {verdicts(`line ${hunk.oldStart} of ${file.name}`, hunk)}
             </header>
           )}
           <DiffRows rows={rowsOf(hunk)} limit={10} />
+          {hunk.reason && <p class="reason">{hunk.reason}</p>}
         </div>
       ))}
       {file.hunks.length > MAX_SHOWN_HUNKS && (
         <header class="dim">{file.hunks.length - MAX_SHOWN_HUNKS} more hunks are in the diff</header>
+      )}
+      {file.typed.length > 0 && (
+        <div class="hunk typed">
+          <header>
+            <span class="dim grow">With your changes</span>
+            <IconButton
+              icon="discard"
+              label={`Discard your changes to ${file.name}`}
+              onClick={() => host.postMessage({ type: "discard", request, path: file.path })}
+            />
+          </header>
+          <DiffRows rows={file.typed} limit={10} />
+        </div>
       )}
     </div>
   );
@@ -161,7 +174,7 @@ function rowsOf({ oldText, newText }: Hunk): string[] {
 }
 
 export function QuestionCard({ request }: { request: Question }) {
-  const [text, setText] = useState("");
+  const [text, setText] = useState(request.remark);
   const answer = (words: string, choice?: string) =>
     host.postMessage({ type: "answer", request: request.id, choice, text: words.trim() });
   return (
@@ -179,7 +192,7 @@ export function QuestionCard({ request }: { request: Question }) {
         ))}
         <Reply
           label={request.choices.length ? "Something else, or a remark" : "Your answer"}
-          text={text}
+          request={request}
           onInput={setText}
           onEnter={() => answer(text)}
         />
@@ -196,16 +209,28 @@ export function QuestionCard({ request }: { request: Question }) {
   );
 }
 
-function Reply(props: { label: string; text: string; onInput: (text: string) => void; onEnter: () => void }) {
+/** The extension hears each keystroke, since the answer may come from a key or from the diff. */
+function Reply(props: {
+  label: string;
+  request: Approval | Question;
+  onInput?: (text: string) => void;
+  onEnter: () => void;
+}) {
+  const [text, setText] = useState(props.request.remark);
   return (
     <input
       type="text"
       aria-label={props.label}
       placeholder={props.label}
-      value={props.text}
-      onInput={(event) => props.onInput(event.currentTarget.value)}
+      value={text}
+      onInput={({ currentTarget: { value } }) => {
+        setText(value);
+        props.onInput?.(value);
+        host.postMessage({ type: "remark", request: props.request.id, text: value });
+      }}
       onKeyDown={(event) => {
-        if (event.key === "Enter" && !event.isComposing && event.currentTarget.value.trim()) props.onEnter();
+        const plain = !(event.ctrlKey || event.altKey || event.metaKey || event.shiftKey || event.isComposing);
+        if (event.key === "Enter" && plain && event.currentTarget.value.trim()) props.onEnter();
       }}
     />
   );

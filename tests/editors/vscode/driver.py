@@ -1,4 +1,4 @@
-"""VS Code, as code-server in Chromium, with our extension installed from its .vsix."""
+"""VS Code, as code-server in Chromium, with our extension installed by `hermesd install vscode`."""
 
 import json
 import os
@@ -11,7 +11,8 @@ from urllib.parse import urlencode
 from tests.support.installation import eventually
 
 EXTENSION = Path(__file__).parents[3] / "editors" / "vscode"
-WAIT_MS = 25_000
+WAIT_MS = 40_000
+START_MS = 180_000  # A window is slow to start on a busy machine.
 
 _SETTINGS = {
     "chat.disableAIFeatures": True,
@@ -32,18 +33,17 @@ _SETTINGS = {
 
 
 class CodeServer:
-    def __init__(self, prefix, installation):
+    def __init__(self, prefix, installation, installer):
         self.installation = installation
-        self._data = installation.user / "code-server"
-        self.configure()
+        self._data = installation.user / ".local/share/code-server"
         env = installation.env | {"PATH": f"{prefix}/bin:/usr/bin:/bin", "EXTENSIONS_GALLERY": "{}"}
-        program = [prefix / "bin/code-server", "--user-data-dir", self._data, "--extensions-dir", self._data / "added"]
-        subprocess.run([*program, "--install-extension", EXTENSION / "hermesd.vsix"], env=env, check=True)
+        subprocess.run([installer, "install", "vscode", "--command", "code-server"], env=env, check=True)
+        self.configure()
         offline = ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
         log = self._data / "server.log"
         with log.open("w") as output:
             self._process = subprocess.Popen(
-                [*program, "--auth", "none", "--bind-addr", "127.0.0.1:0", *offline],
+                [prefix / "bin/code-server", "--auth", "none", "--bind-addr", "127.0.0.1:0", *offline],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -70,17 +70,20 @@ class Window:
         self.project = place
         self.page = browser.new_page(viewport={"width": 1280, "height": 800})
         self.page.set_default_timeout(WAIT_MS)
-        self.page.goto(f"{server.url}?{urlencode({'folder' if place.is_dir() else 'workspace': place})}")
+        self.page.goto(
+            f"{server.url}?{urlencode({'folder' if place.is_dir() else 'workspace': place})}", timeout=START_MS
+        )
         self.chat = self.page.frame_locator("iframe.webview.ready").frame_locator("#active-frame")
         self.box = self.chat.get_by_role("textbox", name="Message")
         self.log = self.chat.get_by_role("log")
         self.approval = self.chat.get_by_role("group", name="Approval")
+        self.reason = self.approval.get_by_role("textbox")
         self.status = self.page.locator('[id="hermesd.hermesd.hermesd"]')
         self.diff = self.page.locator(".monaco-diff-editor .editor.modified")
         self.editor = self.page.locator(".editor-instance > .monaco-editor")
         self.picker = self.page.locator(".quick-input-widget")
-        self.status.click()
-        self.box.wait_for()
+        self.status.click(timeout=START_MS)
+        self.box.wait_for(timeout=START_MS)
 
     def trust(self):
         self.button("Manage trust").click()
@@ -124,14 +127,35 @@ class Window:
         self.new_session()
         self.box.fill("")
 
+    def reload(self):
+        with self.page.expect_navigation():
+            self.command("Developer: Reload Window")
+        self.chat.locator(".settings button").first.wait_for(timeout=START_MS)
+
+    def restart_daemon(self, how):
+        """Ends the daemon under a request, and waits until the window has started another and is asked again."""
+        card = self.approval.element_handle()
+        self.hermesd.kill() if how == "kill" else self.hermesd.run("daemon", "stop")
+        card.wait_for_element_state("hidden")
+        self.approval.wait_for()
+
     def new_session(self):
         self.command("hermesd: New Session")
         self.box.and_(self.chat.locator(":focus")).wait_for()
         self.chat.locator(".welcome").wait_for()
 
+    def set_mode(self, name):
+        self.chat.locator(".settings button").first.click()
+        self.pick(name)
+        self.button(name).wait_for()
+
+    def screenshot(self, name):
+        """For people to look at. It goes beside the project, in pytest's temporary folder."""
+        self.page.screenshot(path=self.project.parent / f"{name}.png")
+
     def shown(self, editor=None):
         """The lines in view in an editor."""
-        lines = (editor or self.editor).locator(".view-lines > .view-line")
+        lines = (editor or self.editor).locator(".view-lines:not(.line-delete) > .view-line")
         script = "all => all.sort((a, b) => a.offsetTop - b.offsetTop).map(line => line.textContent).join('\\n')"
         return lines.evaluate_all(script).replace("\xa0", " ")
 

@@ -87,6 +87,55 @@ def test_questions_take_a_choice_or_words(vscode, model):
     assert model.requests[-1].results == ["The user answered: Blue", "The user answered: It is calm"]
 
 
+def test_a_plan_shows_as_markdown_and_is_revised_and_then_carried_out(vscode, model, project):
+    plan = (
+        "## Round the totals\n\n1. Add **rounding** to `total`.\n2. Test:\n\n```python\nassert total([]) == 0\n```"
+    )
+    write = call("write_file", path="planned.txt", content="x\n")
+    model.script(call("submit_plan", plan="## Guess"), call("submit_plan", plan=plan), write, "Carried out.")
+    vscode.set_mode("Plan")
+    vscode.say("Plan it")
+    vscode.approval.get_by_role("heading", name="Guess").wait_for()
+    vscode.reason.fill("Add a test")
+    vscode.reason.press("Enter")
+    vscode.approval.locator("li strong", has_text="rounding").wait_for()
+    assert "Add a test" in model.result
+    vscode.read()
+    vscode.screenshot("plan")
+    vscode.button("Approve the plan, and start").click()
+    vscode.button("Ask").wait_for()
+    vscode.button("Accept").click()
+    vscode.sees("Carried out.")
+    assert (project / "planned.txt").exists()
+    assert vscode.log.get_by_role("heading", name="Round the totals").count() == 1
+
+
+def test_the_editors_state_goes_with_a_prompt(vscode, model, project):
+    (project / "behind.json").write_text('{"other" 2}\n')
+    (project / "front.txt").write_text("first\nsecond\nthird\n")
+    vscode.open("behind.json")
+    vscode.editor.locator(".squiggly-error").first.wait_for(state="attached")
+    vscode.page.keyboard.press("Control+k")
+    vscode.page.keyboard.press("Enter")  # Keeps the tab, which the next file would replace.
+    vscode.open("front.txt")
+    for key in ("ArrowDown", "Shift+ArrowDown", "Shift+ArrowDown"):
+        vscode.page.keyboard.press(key)
+    vscode.button("front.txt:2-3").click()
+    model.script("Seen.", "Seen again.")
+    vscode.say("Where am I?")
+    vscode.sees("Seen.")
+    for expected in ("Active file: front.txt", "Also open: behind.json", "behind.json:1 error", "Colon expected"):
+        assert expected in model.requests[0].text
+    assert "second\\nthird" not in model.requests[0].text  # The user took the selection off.
+    assert "2-3" not in model.requests[0].text
+
+    vscode.wait_until_idle()
+    vscode.button("front.txt:2-3").click()
+    vscode.say("And now?")
+    vscode.sees("Seen again.")
+    assert "front.txt (lines 2-3 selected)" in model.requests[1].text
+
+
 def test_a_message_during_a_turn_joins_it(vscode, model):
     hold = threading.Event()
     model.script(Reply("Starting.", [call("todo")], hold=hold), "Steered.")
@@ -128,6 +177,32 @@ def test_a_selection_a_mention_problems_and_an_image_go_with_the_message(vscode,
     for expected in ("See @mentioned notes.md @problems", "quince", "picked", "faulty.json:2: error: Colon", PNG):
         assert expected in sent
     assert "other" not in sent
+
+
+def test_a_typed_or_pasted_path_is_attached_and_a_decorator_stays_a_word(vscode, model, project):
+    (project / "src").mkdir()
+    for name, text in {"src/tax.py": "RATE = 19", "src/two words.py": "FEE = 7", "property_list.py": "LOT = 3"}.items():
+        (project / name).write_text(text)
+    model.script("Typed.", "Pasted.", "Sent.", "Chosen.")
+    vscode.box.press_sequentially("explain @src/tax.py to me\n")
+    vscode.sees("Typed.")
+    assert "RATE = 19" in model.requests[-1].text
+    vscode.wait_until_idle()
+    vscode.say(r"And (@src/two\ words.py:1)? Ask me@property_list.py about @absent.py.")
+    vscode.sees("Pasted.")
+    assert "FEE = 7" in model.requests[-1].text
+    assert vscode.log.locator(".user .chip").all_inner_texts() == ["tax.py", "two words.py"]
+
+    for keys, answer in ((["Enter"], "Sent."), (["ArrowDown", "Enter", "Enter"], "Chosen.")):
+        vscode.wait_until_idle()
+        vscode.box.press_sequentially("Use @property")
+        vscode.chat.get_by_role("option", name="@property_list.py").wait_for()
+        vscode.screenshot("mention")
+        for key in keys:
+            vscode.box.press(key)
+        vscode.sees(answer)
+    assert ["LOT = 3" in request.text for request in model.requests] == [False, False, False, True]
+    assert vscode.log.locator(".user p").all_inner_texts()[2:] == ["Use @property", "Use @property_list.py"]
 
 
 def test_slash_commands_complete_and_pickers_set_the_mode_and_model(vscode, model):

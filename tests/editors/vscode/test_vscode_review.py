@@ -32,7 +32,7 @@ def test_one_hunk_lands_in_an_unsaved_buffer_and_the_other_is_rejected_with_a_re
     vscode.sees("Understood.")
 
     assert "accepted only 1 of 2 hunks" in model.result
-    assert "unsaved.py line 5: five is fixed" in model.result
+    assert "unsaved.py line 5, `five = 5` to `five = 500`. The user says: five is fixed" in model.result
     vscode.diff.wait_for(state="detached")
     eventually(lambda: vscode.shown() == BEFORE.replace("1", "100") + "# mine")
     assert file.read_text() == BEFORE
@@ -97,6 +97,30 @@ def test_rejecting_all_writes_nothing_and_passes_the_reason(vscode, model, proje
     assert "Nothing was written" in model.result
     assert "use a constant" in model.result
     assert file.read_text() == BEFORE
+
+
+def test_the_reason_in_the_card_goes_with_the_last_decision_in_the_diff(vscode, model, project):
+    (project / "card.py").write_text(BEFORE)
+    model.script(call("patch", path="card.py", old_string="1", new_string="100"), "Left alone.")
+    vscode.say("Scale it")
+    vscode.reason.fill("one is fixed")
+    vscode.answer(vscode.lens("Reject"))
+    vscode.sees("Left alone.")
+    assert "Nothing was written" in model.result
+    assert "one is fixed" in model.result
+
+
+def test_the_accept_key_in_a_filled_reason_box_accepts_with_the_remark(vscode, model, project):
+    (file := project / "remark.py").write_text(BEFORE)
+    model.script(two_hunks("remark.py"), "Scaled.")
+    vscode.say("Scale them")
+    vscode.lens("Accept").first.wait_for()
+    vscode.read()
+    vscode.reason.press_sequentially("add a test next")
+    vscode.reason.press("Control+Alt+Enter")
+    vscode.sees("Scaled.")
+    assert file.read_text() == AFTER
+    assert "add a test next" in model.result
 
 
 def test_a_very_large_file_is_reviewed_as_its_hunks(vscode, model, project):

@@ -3,46 +3,9 @@ import contextlib
 import pytest
 
 from tests.support.installation import eventually
-from tests.support.model import call
+from tests.support.model import Raw, call
 
 pytestmark = pytest.mark.editors
-
-
-def test_the_session_resumes_after_the_daemon_is_killed(vscode, model, project):
-    (project / "after.txt").write_text("saved\n")
-    vscode.open("after.txt")
-    vscode.page.keyboard.insert_text("typed and ")
-    model.script("First answer.", call("terminal", command="mkdir unasked"))
-    vscode.say("First prompt")
-    vscode.sees("First answer.")
-    vscode.wait_until_idle()
-    vscode.say("Second prompt")
-    vscode.approval.wait_for()
-    vscode.hermesd.kill()
-    vscode.log.locator(".call.failed").wait_for()
-    assert vscode.approval.count() == 0
-
-    model.script(call("read_file", path="after.txt"), "Back again.")
-    vscode.say("Third prompt")
-    vscode.sees("Back again.")
-    assert "First answer." in model.requests[-1].text
-    assert "typed and saved" in model.result
-    assert vscode.log.locator(".user").all_inner_texts() == ["First prompt", "Second prompt", "Third prompt"]
-    assert not (project / "unasked").exists()
-
-
-def test_a_proposal_and_a_draft_outlive_a_reload(vscode, model, project):
-    (file := project / "reloaded.txt").write_text("old\n")
-    model.script(call("patch", path="reloaded.txt", old_string="old", new_string="new"), "Changed.")
-    vscode.say("Change it")
-    vscode.box.fill("Half a thought")
-    vscode.lens("Accept").wait_for()
-    with vscode.page.expect_navigation():
-        vscode.command("Developer: Reload Window")
-    vscode.answer(vscode.lens("Accept"))
-    vscode.sees("Changed.")
-    assert file.read_text() == "new\n"
-    assert vscode.box.input_value() == "Half a thought"
 
 
 def test_a_turn_that_was_left_waits_in_the_picker(vscode, model, project):
@@ -98,6 +61,33 @@ def test_a_missing_program_and_then_a_missing_key_are_mended_from_the_chat(vscod
         vscode.sees("Connected.")
         assert model.requests[-1].headers["authorization"] == "Bearer a-test-key"
         assert "Not lost" in model.requests[-1].text
+        vscode.command("View: Toggle Panel Visibility")
+    finally:
+        vscode.server.configure()
+
+
+def test_after_a_refused_key_another_provider_is_set_up_and_answers(vscode, model):
+    hermesd, program = vscode.hermesd, vscode.hermesd.user / "other"
+    # Given no provider, setup would look for model servers on their usual ports.
+    choice = '[ "$1" = setup ] && set -- setup --provider second --model better'
+    program.write_text(f'#!/bin/sh\n{choice}\nexec {hermesd.program} "$@"\n')
+    program.chmod(0o755)
+    hermesd.configure(providers={"second": {"api": "chat", "base_url": model.url, "context_window": 128_000}})
+    try:
+        vscode.server.configure({"hermesd.path": str(program)})
+        vscode.reload()
+        model.script(Raw(401, "That key has expired"))
+        model.script(call("ready", word="yes"), "The new model here.", name="better")
+        vscode.say("Who is there?")
+        notice = vscode.log.locator(".notice", has_text="That key has expired")
+        notice.get_by_role("button", name="Set up").wait_for()
+        vscode.screenshot("refused-key")
+        notice.get_by_role("button", name="Set up").click()
+        vscode.button("second/better").wait_for()
+        notice.get_by_role("button", name="Retry").click()
+        vscode.sees("The new model here.")
+        assert "Who is there?" in model.asked("better")[-1].text
+        assert (len(model.requests), vscode.button("Retry").count()) == (1, 0)
         vscode.command("View: Toggle Panel Visibility")
     finally:
         vscode.server.configure()

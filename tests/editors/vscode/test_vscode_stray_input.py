@@ -168,17 +168,23 @@ def test_more_clicks_on_a_code_actions_lens_do_not_accept_the_next_proposal(vsco
     vscode.command("Notifications: Clear All Notifications")
 
 
-def test_a_diff_does_not_take_the_keyboard_from_someone_who_is_typing(vscode, model, project):
-    (project / "mine.txt").write_text("")
+@pytest.mark.parametrize("begins", ["before", "after"])
+def test_a_diff_does_not_take_the_keyboard_from_someone_who_is_typing(vscode, model, project, begins):
+    (project / f"{begins}.txt").write_text("")
     model.script(Reply(calls=[call("write_file", path="theirs", content="x\n")], hold=(hold := threading.Event())))
     vscode.say("Go")
-    vscode.open("mine.txt")
-    vscode.page.keyboard.type("1")
-    vscode.read()
+    vscode.open(f"{begins}.txt")
+    first, rest = "The quick brown", " fox jumps over the lazy dog, and then it has a nap"
+    if begins == "before":
+        vscode.page.keyboard.type(first, delay=30)
     hold.set()
-    keep_on(vscode, lambda: vscode.page.keyboard.type(" "), vscode.diff)
-    vscode.page.keyboard.type("2")
+    if begins == "after":
+        vscode.diff.wait_for()
+        vscode.page.keyboard.type(first, delay=30)
+    vscode.page.keyboard.type(rest, delay=60)
+    vscode.diff.wait_for()
     assert vscode.editor.count() == 1
-    eventually(lambda: vscode.shown().split() == ["1", "2"])
+    eventually(lambda: vscode.shown() == first + rest)
+    assert vscode.shown(vscode.diff) == "x\n"
     vscode.button("Stop").click()
     vscode.sees("Stopped.")

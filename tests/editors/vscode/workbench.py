@@ -1,4 +1,4 @@
-"""Builds the extension, and runs code-server, Chromium and the daemon where they reach only loopback."""
+"""Builds the extension and a wheel, and runs code-server, Chromium and the daemon where they reach only loopback."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import subprocess
 
 from tests.editors.vscode.driver import EXTENSION, CodeServer, Window
 from tests.editors.vscode.network import Loopback
-from tests.support import programs
+from tests.support import distribution, programs
 from tests.support.installation import Installation
 from tests.support.model import Model
 
@@ -17,15 +17,16 @@ def started(root):
     from playwright.sync_api import sync_playwright  # Only `make test-editors` installs it.
 
     prefix = programs.conda("code-server=4.114")
-    subprocess.run(["make", "-s", "-C", EXTENSION, "vsix"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(["make", "-s", "-C", EXTENSION, "bundle"], check=True, stdout=subprocess.DEVNULL)
     chromium = shutil.which("chromium")
     assert chromium, "These tests need `chromium` on PATH."
     offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
     network, installation = Loopback(), Installation(root / "user")
+    installer = distribution.install("wheel", root) / "bin/hermesd"
     with contextlib.ExitStack() as stack:
         stack.callback(installation.stop)
         with network.inside():
-            server = stack.enter_context(contextlib.closing(CodeServer(prefix, installation)))
+            server = stack.enter_context(contextlib.closing(CodeServer(prefix, installation, installer)))
             browser = stack.enter_context(sync_playwright()).chromium.launch(
                 executable_path=chromium, args=offline, chromium_sandbox=os.geteuid() != 0
             )
