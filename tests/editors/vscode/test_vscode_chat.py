@@ -88,9 +88,7 @@ def test_questions_take_a_choice_or_words(vscode, model):
 
 
 def test_a_plan_shows_as_markdown_and_is_revised_and_then_carried_out(vscode, model, project):
-    plan = (
-        "## Round the totals\n\n1. Add **rounding** to `total`.\n2. Test:\n\n```python\nassert total([]) == 0\n```"
-    )
+    plan = "## Round the totals\n\n1. Add **rounding** to `total`.\n2. Test:\n\n```python\nassert total([]) == 0\n```"
     write = call("write_file", path="planned.txt", content="x\n")
     model.script(call("submit_plan", plan="## Guess"), call("submit_plan", plan=plan), write, "Carried out.")
     vscode.set_mode("Plan")
