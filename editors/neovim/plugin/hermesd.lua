@@ -21,7 +21,9 @@ end, {
 for _, name in ipairs({
   "toggle",
   "add",
+  "edit",
   "review",
+  "changes",
   "accept",
   "reject",
   "stop",
@@ -34,6 +36,7 @@ for _, name in ipairs({
   vim.keymap.set("n", ("<Plug>(hermesd-%s)"):format(name), ("<Cmd>Hermes %s<CR>"):format(name))
 end
 vim.keymap.set("x", "<Plug>(hermesd-add)", ":Hermes add<CR>", { silent = true })
+vim.keymap.set("x", "<Plug>(hermesd-edit)", ":Hermes edit<CR>")
 
 local function link_highlights()
   for name, target in pairs({
@@ -47,6 +50,7 @@ local function link_highlights()
     Failed = "DiagnosticError",
     Added = "Added",
     Removed = "Removed",
+    Old = "DiffDelete",
   }) do
     vim.api.nvim_set_hl(0, "Hermesd" .. name, { link = target, default = true })
   end

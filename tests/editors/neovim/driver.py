@@ -19,12 +19,18 @@ _PICK = """local wanted = ...
 vim.ui.select = function(items, options, choose)
   choose(vim.iter(items):find(function(item) return (options.format_item or tostring)(item):find(wanted, 1, true) end))
 end"""
+_SCREEN = """local rows = {}
+for row = 1, vim.o.lines do
+  rows[row] = vim.iter(vim.fn.range(1, vim.o.columns)):map(function(x) return vim.fn.screenstring(row, x) end):join("")
+end
+return table.concat(rows, "\\n")"""
 
 
 class Neovim:
     """`with Neovim(hermesd, "a.py") as nvim: nvim.ask("Do it"); nvim.wait_request()` leaves a request open."""
 
     def __init__(self, installation, *files, version="0.12", options=None, env=None, terminal=(), installed=False):
+        self._project = installation.project
         self._folder = Path(tempfile.mkdtemp(prefix="nvim"))
         address = self._folder / "socket"
         command = [*terminal, programs.conda(f"nvim={version}") / "bin/nvim", "-n", "-i", "NONE", "--listen", address]
@@ -86,6 +92,22 @@ class Neovim:
     def ask(self, text):
         self.command(f"Hermes ask {text}")
 
+    def keep_typing(self, keys, until):
+        """As a held key does, until the check holds and for a second more."""
+        self.until(lambda: (self.keys(keys), until())[1])
+        for _ in range(20):
+            self.keys(keys)
+            time.sleep(0.05)
+
+    def set_mode(self, mode):
+        self.command(f"Hermes mode {mode}")
+        self.wait(f"(require('hermesd.conversation').setting('mode') or {{}}).currentValue == '{mode}'")
+
+    def screenshot(self, name):
+        """Saves the screen beside the project, as text."""
+        self.command("redraw")
+        self._project.with_name(f"{name}.txt").write_text(self.lua(_SCREEN))
+
     def will_pick(self, text):
         """Stands for the user's picker, and chooses the first entry that holds the text."""
         self.lua(_PICK, text)
@@ -127,6 +149,9 @@ class Neovim:
         """Until a permission request or a question is shown and has been read. It stays open."""
         self.until(lambda: "waiting" in self.status and "┃" in (chat := self.chat) and holding in chat)
         time.sleep(_READING_S)
+
+    def wait_status(self, word):
+        self.until(lambda: word in self.status)
 
     def wait_ready(self, holding=""):
         self.until(lambda: holding in self.chat and "ready" in self.status)

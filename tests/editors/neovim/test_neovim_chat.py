@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from hermesd.providers.presets import presets
 from tests.editors.neovim.driver import PLUGIN
 from tests.support.model import Raw, Reply, call
 
@@ -146,6 +147,9 @@ def test_stop_then_restart_of_the_daemon_and_of_neovim(start, fresh, model, proj
     nvim.ask("Second")
     nvim.wait_request()
     fresh.kill()
+    nvim.wait_status("offline")
+    nvim.wait_request("touch x")
+    nvim.keys("gs")
     nvim.wait_ready("✗ $ touch x")
     nvim.keys("<C-w>h")
     nvim.wait_lsp()
@@ -228,7 +232,9 @@ def test_a_missing_program_gets_the_fix_and_the_message_is_kept(start, hermesd, 
 
 
 def test_a_missing_model_gets_the_fix_and_setup_runs_in_a_terminal(start, hermesd, model, project):
-    hermesd.configure(model=None, providers=None)
+    # Setup looks for local servers, which must not take it to their usual ports.
+    local = {name: {"base_url": model.url} for name, preset in presets().items() if preset.base_url and preset.is_local}
+    hermesd.configure(model=None, providers={"test": None, **local})
     model.script("Ready now.")
     nvim = start(hermesd)
     nvim.keys(":Hermes<CR>Hello<C-s>")

@@ -1,7 +1,6 @@
 """No key that was meant for something else answers a question."""
 
 import threading
-import time
 
 import pytest
 
@@ -18,14 +17,6 @@ def touch(name):
     return call("terminal", command=f"touch {name}")
 
 
-def keep_typing(nvim, keys, until):
-    """As a held key does, until the check holds and for a second more."""
-    nvim.until(lambda: (nvim.keys(keys), until())[1])
-    for _ in range(20):
-        nvim.keys(keys)
-        time.sleep(0.05)
-
-
 @pytest.mark.parametrize("keys", ["ga", "<F5>", ":Hermes accept<CR>"])
 def test_an_answer_that_is_repeated_does_not_reach_the_next_request(start, hermesd, model, project, keys):
     model.script(touch("first"), touch("second"), "Done.")
@@ -33,7 +24,7 @@ def test_an_answer_that_is_repeated_does_not_reach_the_next_request(start, herme
     nvim.command("nmap <F5> <Plug>(hermesd-accept)")
     nvim.keys(":Hermes<CR>Go<C-s>")
     nvim.wait_request("touch first")
-    keep_typing(nvim, keys, until=lambda: "touch second" in nvim.chat)
+    nvim.keep_typing(keys, until=lambda: "touch second" in nvim.chat)
     assert [(project / name).exists() for name in ("first", "second")] == [True, False]
     assert "too soon" in nvim.messages
     nvim.answer(keys)

@@ -1,22 +1,12 @@
 --- Carries the user's answer to a permission request or a question.
 local notify = require("hermesd.notify")
 local pause = require("hermesd.pause")
-local render = require("hermesd.render")
+local proposal = require("hermesd.proposal")
+local talk = require("hermesd.conversation")
 
 local M = {}
 
----@class hermesd.Hunk
----@field id string
----@field path string
----@field oldStart integer
----@field oldText string
----@field newText string
-
----@param request hermesd.Request
----@return hermesd.Hunk[]
-function M.hunks(request)
-  return vim.tbl_get(request.params, "_meta", "hermesd", "hunks") or {}
-end
+local BLURRED = "An edit of yours lies across the edge of that hunk. Take it out with e, or drop your edits with E."
 
 --- Answers with the option of this kind. Hunks that the user has already decided keep their verdicts.
 ---@param request hermesd.Request
@@ -29,18 +19,12 @@ function M.choose(request, kind, reason)
   elseif not request.params.options then
     return request.respond({ action = "decline" })
   end
-  local accepted, reasons = {}, {}
-  for _, hunk in ipairs(M.hunks(request)) do
-    if vim.F.if_nil(request.verdicts[hunk.id], allows) then
-      table.insert(accepted, hunk.id)
-    end
-    if request.reasons[hunk.id] then
-      table.insert(reasons, ("%s line %d: %s"):format(render.short(hunk.path), hunk.oldStart, request.reasons[hunk.id]))
-    end
+  local accepted = {}
+  for _, hunk in ipairs(proposal.hunks(request)) do
+    accepted[#accepted + 1] = vim.F.if_nil(request.verdicts[hunk.id], allows) and hunk.id or nil
   end
-  reasons[#reasons + 1] = reason
   if next(request.verdicts) and vim.endswith(kind, "once") then
-    kind = accepted[1] and "allow_once" or "reject_once"
+    kind = (accepted[1] or allows and next(request.edits)) and "allow_once" or "reject_once"
   end
   local option = vim.iter(request.params.options):find(function(offered)
     return offered.kind == kind
@@ -48,11 +32,21 @@ function M.choose(request, kind, reason)
   if not option then
     return notify("This request does not offer that. :Hermes review lists what it does.")
   end
+  local lands, rest =
+    vim.startswith(kind, "allow"), vim.tbl_filter(proposal.undecided(request), proposal.hunks(request))
+  if lands and not allows and not proposal.decide(request, rest, false) then
+    return notify(BLURRED, vim.log.levels.WARN)
+  end
   local meta = {
     acceptedHunks = next(request.verdicts) and accepted or nil,
-    feedback = table.concat(reasons, "\n"),
+    reasons = next(request.reasons) and request.reasons or nil,
+    feedback = reason or request.feedback,
+    editedFiles = lands and proposal.edited_files(request) or nil,
   }
-  request.respond({ outcome = { outcome = "selected", optionId = option.optionId }, _meta = { hermesd = meta } })
+  request.respond({
+    outcome = { outcome = "selected", optionId = option.optionId },
+    _meta = next(meta) and { hermesd = meta } or nil,
+  })
 end
 
 --- Decides some hunks, and answers once none is left.
@@ -60,22 +54,45 @@ end
 ---@param hunks hermesd.Hunk[]
 ---@param accept boolean
 ---@param reason? string
+---@return boolean done
 function M.decide(request, hunks, accept, reason)
-  for index, hunk in ipairs(hunks) do
-    request.verdicts[hunk.id], request.reasons[hunk.id] = accept, index == 1 and reason or nil
+  if not proposal.decide(request, hunks, accept) then
+    notify(BLURRED, vim.log.levels.WARN)
+    return false
   end
-  if vim.tbl_count(request.verdicts) == #M.hunks(request) then
+  for index, hunk in ipairs(hunks) do
+    request.reasons[hunk.id] = index == 1 and reason or nil
+  end
+  if vim.tbl_count(request.verdicts) == #proposal.hunks(request) then
     M.choose(request, "allow_once")
   end
+  request.block = nil
+  request.save_draft()
+  pause.restart()
+  talk.changed()
+  return true
 end
 
+---@param reason? string|true True asks for one.
+---@param verb string What the reason is for.
 ---@param on_reason fun(reason: string?) Does not run if the user backs out.
-function M.ask_reason(on_reason)
-  vim.ui.input({ prompt = "Reject, because: " }, function(reason)
-    if reason then
-      on_reason(reason ~= "" and reason or nil)
+---@param default? string
+function M.with_reason(reason, verb, on_reason, default)
+  if reason ~= true then
+    return on_reason(reason)
+  end
+  vim.ui.input({ prompt = verb .. ", because: ", default = default }, function(typed)
+    if typed then
+      on_reason(typed ~= "" and typed or nil)
     end
   end)
+end
+
+---@param request hermesd.Request
+function M.reject_with_reason(request)
+  M.with_reason(true, request.plan and "Keep planning" or "Reject", function(reason)
+    M.choose(request, "reject_once", reason or "")
+  end, request.feedback)
 end
 
 ---@param request hermesd.Request A question.

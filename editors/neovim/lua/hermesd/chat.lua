@@ -8,6 +8,7 @@ local pause = require("hermesd.pause")
 local render = require("hermesd.render")
 local review = require("hermesd.review")
 local session = require("hermesd.session")
+local state = require("hermesd.state")
 local talk = require("hermesd.conversation")
 local transcript = require("hermesd.transcript")
 
@@ -16,8 +17,6 @@ local M = {}
 local PROMPT_ROWS, MAX_PROMPT_ROWS = 4, 12
 local ACTIVITIES = { offline = "Muted", waiting = "Waiting", working = "Busy", ready = "Done" }
 local prompt, top, bottom = -1, -1, -1
----@type table<table, boolean> The requests and errors that the user has been told of.
-local announced = setmetatable({}, { __mode = "k" })
 ---@type hermesd.Request|false|nil The question that the draft began under, false if none, and nil with no draft.
 local answering
 
@@ -57,16 +56,16 @@ end
 local function announce()
   local request, last = talk.requests[1], talk.items[#talk.items]
   local news = request or last and last.kind == "notice" and last
-  if not news or announced[news] then
+  if not news or news.announced then
     return
   end
-  announced[news] = true
+  news.announced = true
   if is_visible() then
     return
   elseif request then
     notify("Waiting for you in :Hermes. " .. render.title(request), vim.log.levels.WARN)
   else
-    notify(last.text, last.severity ~= "info" and vim.log.levels.WARN or nil)
+    notify(last.brief or last.text, last.severity ~= "info" and vim.log.levels.WARN or nil)
   end
 end
 
@@ -104,14 +103,15 @@ end
 --- Answers the question if it is still open, else sends a message. One that is refused goes back to the prompt.
 ---@param text string
 ---@param question? hermesd.Request
-function M.send(text, question)
+---@param range? [integer, integer] The lines that are selected.
+function M.send(text, question, range)
   transcript.follow()
   if question and question == M.question() then
     return answers.reply(question, text)
   elseif M.question() then
     notify("You began that before the question, so it went as a message.")
   end
-  session.send(context.prompt(text), function()
+  session.send(context.prompt(text), context.editor(range), function()
     M.append(text)
   end)
 end
@@ -181,6 +181,7 @@ local function map(buf, own)
     end)
   )
   panel.map(buf, {
+    gD = { "Review what has changed", "<Cmd>Hermes changes<CR>" },
     gs = { "Stop", session.cancel },
     ["<C-c>"] = { "Stop", session.cancel },
     ["g?"] = { "Help", "<Cmd>help hermesd-keys<CR>" },
@@ -199,7 +200,9 @@ local function make_buffers()
     prompt = panel.buffer("prompt")
     map(prompt, { ["<CR>"] = { "Send", submit } })
     vim.keymap.set({ "n", "i" }, "<C-s>", submit, { buffer = prompt, desc = "Send" })
-    answering = nil
+    vim.api.nvim_buf_set_lines(prompt, 0, -1, true, state.read("prompt " .. talk.cwd))
+    state.write("prompt " .. talk.cwd)
+    answering = draft() == "" and nil -- A message from before a restart answers no question.
     vim.api.nvim_buf_attach(prompt, false, { on_lines = note_draft })
     vim.bo[prompt].completeopt = "menuone,noselect"
     vim.api.nvim_create_autocmd({ "TextChangedI", "TextChangedP" }, { buffer = prompt, callback = complete })
@@ -240,6 +243,7 @@ function M.open()
     })
   end
   vim.wo[top][0].conceallevel, vim.wo[bottom][0].winfixheight = 2, true
+  fit_prompt()
   draw_bars()
   transcript.draw()
   transcript.follow()
@@ -257,6 +261,15 @@ function M.toggle()
   session.open()
 end
 
+vim.api.nvim_create_autocmd("VimLeavePre", {
+  group = "hermesd",
+  callback = function()
+    if vim.api.nvim_buf_is_loaded(prompt) and draft() ~= "" then
+      state.write("prompt " .. talk.cwd, vim.api.nvim_buf_get_lines(prompt, 0, -1, true))
+    end
+  end,
+})
+session.on_stranded = M.append
 vim.list_extend(talk.watchers, { transcript.draw, draw_bars, announce })
 
 return M

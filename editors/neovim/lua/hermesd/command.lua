@@ -1,8 +1,10 @@
 --- The :Hermes command.
 local answers = require("hermesd.answers")
+local changes = require("hermesd.changes")
 local chat = require("hermesd.chat")
 local config = require("hermesd.config")
 local context = require("hermesd.context")
+local inline = require("hermesd.inline")
 local notify = require("hermesd.notify")
 local pause = require("hermesd.pause")
 local review = require("hermesd.review")
@@ -11,10 +13,10 @@ local talk = require("hermesd.conversation")
 
 local M = {}
 
-local SCOPES = { "hunk", "file", "all" }
+local SCOPES, SPANS = { "hunk", "file", "all" }, { "turn", "session" }
 
 ---@type table<string, fun(argument: string, range: [integer, integer]?)>
-local actions = { toggle = chat.toggle, stop = session.cancel }
+local actions = { toggle = chat.toggle, stop = session.cancel, edit = inline.start }
 
 function actions.add(_, range)
   local mention = context.mention(range)
@@ -36,36 +38,45 @@ function actions.ask(text, range)
   local mention = range and context.mention(range)
   chat.open()
   local question = chat.question()
-  chat.send(mention and text .. " " .. mention or text, question and pause.admits_answer() and question or nil)
-end
-
----@param act fun(request: hermesd.Request, argument: string)
----@return fun(argument: string)
-local function on_request(act)
-  return function(argument)
-    if not talk.requests[1] then
-      return notify("Nothing is waiting for an answer.")
-    end
-    act(talk.requests[1], argument)
-  end
+  chat.send(mention and text .. " " .. mention or text, question and pause.admits_answer() and question or nil, range)
 end
 
 for name, kind in pairs({ accept = "allow_once", reject = "reject_once" }) do
-  actions[name] = on_request(function(request, argument)
+  actions[name] = function(argument)
     local scope, reason = argument:match("^(%S*)%s*(.*)$")
     if scope ~= "" and not vim.list_contains(SCOPES, scope) then
       return notify(("Use :Hermes %s [hunk|file|all] [reason]."):format(name), vim.log.levels.WARN)
     end
+    local is_part, request = scope == "hunk" or scope == "file", talk.requests[1]
     reason = reason ~= "" and reason or nil
-    if scope == "hunk" or scope == "file" then
+    -- What has landed is decided only with a scope, since a bare command is meant for a request.
+    if changes.has_cursor() and scope ~= "" then
+      changes.decide(scope, name == "accept", reason)
+    elseif inline.has_cursor() and (is_part or scope == "all" and not request) then
+      inline.decide(is_part and scope or "file", name == "accept", reason)
+    elseif not request then
+      notify("Nothing is waiting for an answer.")
+    elseif is_part then
       review.decide(scope, name == "accept", reason)
     elseif pause.admits_answer() then
       answers.choose(request, kind, reason)
     end
-  end)
+  end
 end
 
-actions.review = on_request(review.open)
+function actions.review()
+  if not talk.requests[1] then
+    return notify("Nothing is waiting for an answer. :Hermes changes shows what has landed.")
+  end
+  review.open(talk.requests[1])
+end
+
+function actions.changes(span)
+  if span ~= "" and not vim.list_contains(SPANS, span) then
+    return notify("Use :Hermes changes [turn|session].", vim.log.levels.WARN)
+  end
+  changes.open(span == "session" and "session" or "turn")
+end
 
 function actions.new()
   session.switch()
@@ -178,6 +189,8 @@ function M.complete(lead, line)
     words = vim.fn.sort(vim.tbl_keys(actions))
   elseif rest == lead and (name == "accept" or name == "reject") then
     words = SCOPES
+  elseif rest == lead and name == "changes" then
+    words = SPANS
   elseif talk.setting(name) then
     words = vim.tbl_map(function(choice)
       return choice.value

@@ -4,7 +4,7 @@ local talk = require("hermesd.conversation")
 
 local M = {}
 
-local MAX_MATCHES = 50
+local MAX_MATCHES, MAX_OPEN_FILES, MAX_PROBLEMS = 50, 50, 100
 local IMAGES = { png = "image/png", jpg = "image/jpeg", jpeg = "image/jpeg", gif = "image/gif", webp = "image/webp" }
 ---@type string[]
 local project_files = {}
@@ -96,16 +96,51 @@ end
 function M.prompt(text)
   local blocks, seen = { { type = "text", text = text } }, {}
   ---@type table[]
-  local mentions = vim.fn.matchstrlist(vim.split(text, "\n"), [[\v%(^|[ \t(])\@\zs%(\\.|\S)+]])
+  local mentions = vim.fn.matchstrlist(vim.split(text, "\n"), [=[\v%(^|[ \t(["'`])\@\zs%(\\.|\S)+]=])
   for _, found in ipairs(mentions) do
     local name = found.text:gsub("\\(.)", "%1")
-    local bare = name:gsub("[.,;:!?)]+$", "")
+    local bare = name:gsub("[.,;:!?)%]\"'`]+$", ""):gsub("'s$", "")
     if not seen[bare] and bare ~= "" then
       seen[bare] = true
       blocks[#blocks + 1] = attachment(bare) or attachment(name)
     end
   end
   return blocks
+end
+
+--- What the user has before them, as an EditorState. Bytes that JSON cannot carry are spelled out.
+---@param range? [integer, integer] The selected lines of the current buffer. Without it, those of Visual mode.
+---@return table
+function M.editor(range)
+  local open, problems, win = {}, {}, M.file_window()
+  local infos = vim.tbl_filter(function(info)
+    return buffers.is_file(info.bufnr)
+  end, vim.fn.getbufinfo({ buflisted = 1 }))
+  table.sort(infos, function(a, b)
+    return a.lastused > b.lastused
+  end)
+  for index, info in ipairs(vim.list_slice(infos, 1, MAX_OPEN_FILES)) do
+    open[index] = vim.fn.strtrans(info.name)
+    for _, found in ipairs(vim.diagnostic.get(info.bufnr, { severity = { min = vim.diagnostic.severity.WARN } })) do
+      problems[#problems + 1] = found.source ~= "hermesd"
+          and {
+            path = open[index],
+            line = math.max(found.lnum, 0) + 1,
+            message = vim.fn.strtrans((found.message:gsub("%c+", " "))),
+            severity = found.severity == vim.diagnostic.severity.ERROR and "error" or "warning",
+          }
+        or nil
+    end
+  end
+  if not range and vim.fn.mode():find("^[vV\22]") then
+    range = vim.fn.sort({ vim.fn.line("v"), vim.fn.line(".") }, "n")
+  end
+  return {
+    activeFile = win and vim.fn.strtrans(vim.api.nvim_buf_get_name(vim.api.nvim_win_get_buf(win))),
+    selection = win == vim.fn.win_getid() and range or nil,
+    openFiles = open,
+    problems = vim.list_slice(problems, 1, MAX_PROBLEMS),
+  }
 end
 
 --- Lists the project's files in the background, for completion.

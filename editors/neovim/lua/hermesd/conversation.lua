@@ -7,6 +7,10 @@ local pause = require("hermesd.pause")
 ---@field attached? string[] The names of a prompt's attachments.
 ---@field severity? string
 ---@field call? table An ACP tool call, with its updates merged in.
+---@field plan? string The plan that the call submitted.
+---@field ended? boolean Its turn is over, so more text is another message.
+---@field announced? boolean The user has been told of it.
+---@field brief? string A notice in one line.
 ---@field open? boolean Whether the user has unfolded it.
 ---@field block? hermesd.Block How it looks; dropped when it changes.
 
@@ -16,6 +20,13 @@ local pause = require("hermesd.pause")
 ---@field respond fun(result: table)
 ---@field verdicts table<string, boolean> By hunk id, whether it is accepted.
 ---@field reasons table<string, string> By hunk id.
+---@field feedback? string The remark for the whole request, which another editor has left in its draft.
+---@field edits table<string, string[]> By path, the user's own version of a proposed file.
+---@field save_draft fun() Has the daemon keep the verdicts and the reasons.
+---@field files? hermesd.File[]
+---@field plan? string The plan that it asks about.
+---@field announced? boolean The user has been told of it.
+---@field answered? boolean
 ---@field block? hermesd.Block
 
 ---@class hermesd.Conversation
@@ -73,7 +84,8 @@ end
 ---@return hermesd.Item item The last one if it is of this kind, else a new one.
 local function continued(kind)
   local last = M.items[#M.items]
-  local item = last and last.kind == kind and last or M.add({ kind = kind, text = "", attached = {} })
+  local item = last and last.kind == kind and not last.ended and last
+    or M.add({ kind = kind, text = "", attached = {} })
   item.block = nil
   return item
 end
@@ -124,6 +136,12 @@ end
 
 ---@param request hermesd.Request
 function M.add_request(request)
+  local call = request.params.toolCall
+  if call and call.kind == "switch_mode" then
+    local item = M.calls[call.toolCallId] or M.add({ kind = "call", call = call })
+    request.plan = vim.tbl_get(call, "content", 1, "content", "text")
+    item.plan, item.block, M.calls[call.toolCallId] = request.plan, nil, item
+  end
   table.insert(M.requests, request)
   pause.restart()
   M.changed()
@@ -137,6 +155,27 @@ function M.drop_request(id)
       table.remove(M.requests, index)
       pause.restart()
       M.changed()
+      return true
+    end
+  end
+  return false
+end
+
+---@param running boolean
+function M.set_running(running)
+  if not running and M.items[1] then
+    M.items[#M.items].ended = true
+  end
+  M.running = running
+  M.changed()
+end
+
+---@return boolean edited Whether an edit has landed since the last prompt.
+function M.has_edited()
+  for item in vim.iter(M.items):rev() do
+    if item.kind == "user" then
+      return false
+    elseif item.call and item.call.kind == "edit" and item.call.status == "completed" then
       return true
     end
   end

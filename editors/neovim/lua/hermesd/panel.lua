@@ -91,6 +91,20 @@ function M.bar(row)
   return bar
 end
 
+---@param description string
+---@param action function
+---@param ... any Its arguments.
+---@return [string, function] key
+function M.key(description, action, ...)
+  local arguments = { ... }
+  return {
+    description,
+    function()
+      action(unpack(arguments))
+    end,
+  }
+end
+
 ---@param buf integer
 ---@param keys table<string, [string, function|string]> By key, a description and an action.
 function M.map(buf, keys)

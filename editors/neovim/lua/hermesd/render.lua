@@ -32,6 +32,14 @@ local function put(rows, text, group, lead)
   end
   return rows
 end
+M.put = put
+
+---@param number integer
+---@param noun string
+---@return string
+function M.count(number, noun)
+  return ("%d %s%s"):format(number, noun, number == 1 and "" or "s")
+end
 
 --- Only messages are shown as Markdown, which hides characters. Cards and commands stay literal, without fences.
 ---@param text string
@@ -139,7 +147,7 @@ end
 ---@return hermesd.Block
 function M.item(item, before)
   local rows, text, markdown = {}, (item.text or ""):gsub("^%s*\n", ""), nil
-  if before and not (item.call and before.call) then
+  if before and (not (item.call and before.call) or item.plan or before.plan) then
     table.insert(rows, {})
   end
   if item.kind == "user" then
@@ -158,6 +166,11 @@ function M.item(item, before)
     put(rows, item.open and text or "", "Muted", { "  │ ", "Muted" })
   elseif item.kind == "notice" then
     put(rows, text, SEVERITIES[item.severity] or "Muted")
+  elseif item.plan then
+    local fate = ({ completed = ", approved", failed = ", not approved" })[item.call.status] or ""
+    table.insert(rows, { MARKS[item.call.status] or MARKS.pending, { "Plan" .. fate, "Agent" } })
+    markdown = #rows + 1
+    put(rows, vim.trim(item.plan))
   else
     vim.list_extend(rows, card(item))
   end
@@ -178,18 +191,33 @@ end
 ---@return string
 function M.title(request)
   local call = request.params.toolCall
+  if request.plan then
+    return "Carry out this plan?"
+  end
   return not call and request.params.message or call.rawInput and "Run this command?" or call.title
+end
+
+---@param request hermesd.Request
+---@param hunk hermesd.Hunk
+---@return [string, string, string] mark A sign, a label and their highlight group.
+function M.verdict(request, hunk)
+  local verdict, reason = request.verdicts[hunk.id], request.reasons[hunk.id]
+  reason = reason and ": " .. reason:gsub("%c", " ") or ""
+  return verdict == nil and { "?", "", "Waiting" }
+    or verdict and { "✓", "accepted" .. reason, "Done" }
+    or { "✗", "rejected" .. reason, "Failed" }
 end
 
 --- What the daemon says about a request: the whole command, or the problems that an edit would add.
 ---@param request hermesd.Request
 ---@return hermesd.Row[]
 function M.notes(request)
-  local rows = unfenced(texts(request.params.toolCall.content or {}), nil, "Agent")
+  local content = vim.list_slice(request.params.toolCall.content or {}, request.plan and 2 or 1)
+  local rows = unfenced(texts(content), nil, "Agent")
   for _, row in ipairs(rows) do
     row[1][2] = row[1][2] or row[1][1]:match("^New problems") and "Failed"
   end
-  return rows
+  return put(rows, (request.feedback or "") ~= "" and "Your remark: " .. request.feedback or "", "Muted")
 end
 
 ---@param request hermesd.Request
@@ -205,11 +233,16 @@ function M.request(request)
     local notes = M.notes(request)
     body = vim.iter({ changes[1] and notes[1] and { {} } or {}, notes, { {} } }):flatten():totable()
     if vim.tbl_get(params, "_meta", "hermesd", "hunks", 1) then
-      table.insert(body, M.keys({ { "gd", "Review in a diff, hunk by hunk" } }))
+      local decided, total = vim.tbl_count(request.verdicts), #params._meta.hermesd.hunks
+      put(body, decided > 0 and ("You have decided %d of %d hunks."):format(decided, total) or "", "Waiting")
+      put(body, next(request.edits) and "You have edited it, which only the diff shows." or "", "Waiting")
+      table.insert(body, M.keys({ { "gd", "Review in a diff, hunk by hunk, or edit it" } }))
     end
     for _, option in ipairs(params.options) do
       if option.optionId ~= "review-hunks" then
-        local also = option.kind == "reject_once" and { "gc", "Reject with a reason" } or nil
+        local also = option.kind == "reject_once"
+            and { "gc", request.plan and "Say what to change" or "Reject with a reason" }
+          or nil
         table.insert(body, M.keys({ { M.OPTION_KEYS[option.kind], (option.name:gsub("\n", " ")) }, also }))
       end
     end
@@ -238,6 +271,9 @@ function M.footer(talk)
     for _, entry in ipairs(talk.plan) do
       put(rows, entry.content, entry.status == "completed" and "Muted" or nil, MARKS[entry.status])
     end
+  end
+  if not talk.running and (talk.setting("mode") or {}).currentValue ~= "ask" and talk.has_edited() then
+    vim.list_extend(rows, { {}, M.keys({ { "gD", "Review the changes" } }) })
   end
   for _, text in ipairs(talk.queued) do
     put(vim.list_extend(rows, { {}, { { "▍You", "User" }, { " (queued)", "Muted" } } }), text, "Muted")

@@ -4,6 +4,7 @@ local M = {}
 ---@class hermesd.Error
 ---@field code integer
 ---@field message string
+---@field data? any
 
 ---@alias hermesd.Callback fun(err: hermesd.Error?, result: any)
 

@@ -2,7 +2,10 @@
 local buffers = require("hermesd.buffers")
 local config = require("hermesd.config")
 local lsp = require("hermesd.lsp")
+local notify = require("hermesd.notify")
+local proposal = require("hermesd.proposal")
 local rpc = require("hermesd.rpc")
+local state = require("hermesd.state")
 local talk = require("hermesd.conversation")
 
 local M = {}
@@ -20,33 +23,86 @@ local CAPABILITIES = {
 local link
 ---@type fun(opened: boolean)[]? Those who wait for the session, while it opens.
 local waiting
-local attached, wants_new, retries = false, false, 0
+local attached, wants_new, reconnecting, retries = false, false, false, 0
 -- The daemon's word. `talk.running` is ahead of it while a prompt is on its way.
 local turn_runs = false
 
----@param err {code: integer?, message: string}
+---@type hermesd.Request? The last request, which is asked again if the daemon restarts under it.
+local latest
+---@type string[] Messages that were waiting to join the turn when the connection was lost.
+local stranded = {}
+
+--- Takes a message that has to be sent again.
+---@type fun(text: string)
+M.on_stranded = function() end
+
+---@param err {code: integer?, message: string, data: any}
 local function report(err)
-  local text = err.message .. (err.code == NO_MODEL and "\n:Hermes setup runs it here." or "")
+  local text, brief = err.message, nil
+  if err.code == NO_MODEL then
+    text, brief = text .. "\n:Hermes setup runs it here.", "There is no model. Run :Hermes setup."
+  elseif type(err.data) == "table" and vim.tbl_get(err.data, "hermesd", "setup") then
+    brief = "The key was refused. Run :Hermes setup, then :Hermes /retry."
+    text = text .. "\n:Hermes setup changes the key or the model. Then :Hermes /retry goes on."
+  end
   if (talk.items[#talk.items] or {}).text ~= text then
-    talk.add({ kind = "notice", severity = "error", text = text })
+    talk.add({ kind = "notice", severity = "error", text = text, brief = brief })
   end
 end
 
----@return string path Holds this folder's last session, and the Neovim that had it open.
-local function record_path()
-  return vim.fs.joinpath(vim.fn.stdpath("state") --[[@as string]], "hermesd", vim.fn.sha256(talk.cwd))
-end
-
+--- Records this folder's last session, and the Neovim that has it open.
 local function remember()
-  pcall(vim.fn.mkdir, vim.fs.dirname(record_path()), "p")
-  pcall(vim.fn.writefile, { talk.id, tostring(vim.uv.os_getpid()) }, record_path())
+  state.write(talk.cwd, { talk.id, tostring(vim.uv.os_getpid()) })
 end
 
 ---@return string? id Unless another Neovim still has that session open.
 local function remembered()
-  local ok, lines = pcall(vim.fn.readfile, record_path())
-  local pid = ok and tonumber(lines[2])
+  local lines = state.read(talk.cwd)
+  local pid = tonumber(lines[2])
   return pid and vim.uv.kill(pid, 0) ~= 0 and lines[1] or nil
+end
+
+---@param request hermesd.Request
+local function save_draft(request)
+  local hunks, params = vim.empty_dict(), request.params
+  for id, accepted in pairs(request.verdicts) do
+    hunks[id] = { accepted = accepted, reason = request.reasons[id] }
+  end
+  local draft = { hunks = hunks, feedback = request.feedback }
+  if link and vim.list_contains(talk.requests, request) then
+    local own = { sessionId = params.sessionId, toolCallId = params.toolCall.toolCallId, draft = draft }
+    link:request("_hermesd/draft", own, function(err)
+      return err and err.code == INVALID and report(err) -- Otherwise it has just been answered, or will be asked again.
+    end)
+  end
+end
+
+--- Takes a permission request or a question. One that is asked again unchanged goes on in the review that is open.
+---@param message table
+---@param respond fun(result: table)
+local function take_request(message, respond)
+  local params, request = message.params, latest
+  local same = request and params.toolCall and vim.deep_equal(request.params.toolCall, params.toolCall)
+  if not (request and same) or request.answered then
+    request = { params = params } --[[@as hermesd.Request]]
+  end
+  latest, request.id, request.params, request.block = request, message.id, params, nil
+  proposal.restore(request)
+  function request.save_draft()
+    save_draft(request)
+  end
+  function request.respond(result)
+    if not vim.list_contains(talk.requests, request) then
+      return notify("That request is not waiting now, so nothing was sent.")
+    end
+    talk.drop_request(request.id)
+    request.answered = true
+    proposal.forget(request)
+    lsp.flush()
+    respond(result)
+  end
+  buffers.load_for_undo(params.toolCall and params.toolCall.content or {})
+  talk.add_request(request)
 end
 
 ---@param message table
@@ -66,19 +122,11 @@ local function receive(message)
       buffers.reload()
     end
   elseif method == "_hermesd/turn" then
-    turn_runs, talk.running = params.running, params.running
-    talk.changed()
+    turn_runs = params.running
+    talk.set_running(turn_runs)
     buffers.reload()
   elseif method == "session/request_permission" or method == "elicitation/create" then
-    local request = { id = message.id, params = params, verdicts = {}, reasons = {} }
-    function request.respond(result)
-      if vim.list_contains(talk.requests, request) and talk.drop_request(request.id) then
-        lsp.flush()
-        respond(result)
-      end
-    end
-    buffers.load_for_undo(params.toolCall and params.toolCall.content or {})
-    talk.add_request(request)
+    take_request(message, respond)
   elseif method == "$/cancel_request" then
     if talk.drop_request(params.requestId) then
       refuse(CANCELLED, "Cancelled", params.requestId)
@@ -121,10 +169,27 @@ local function disconnect()
   talk.changed()
 end
 
+--- Gives back the stranded messages, but for those that the daemon logged as it stopped.
+local function return_stranded()
+  local logged = vim.iter(talk.items):rfind(function(item)
+    return item.kind == "user"
+  end)
+  for _, text in ipairs(stranded) do
+    if not (logged and logged.text:find(text, 1, true)) then
+      M.on_stranded(text)
+    end
+  end
+  stranded = {}
+end
+
 ---@param reason string
 local function lost(reason)
+  vim.list_extend(stranded, talk.queued)
+  talk.queued = {}
   disconnect()
-  if not talk.id or retries >= MAX_RETRIES then
+  reconnecting = talk.id ~= nil and retries < MAX_RETRIES
+  if not reconnecting then
+    return_stranded()
     return report({ message = reason })
   end
   retries = retries + 1
@@ -203,11 +268,33 @@ function M.open(callback)
         remember()
         talk.changed()
       end
+      reconnecting = false
+      return_stranded()
       release(not err)
     end)
   end
   talk.cwd = talk.id and talk.cwd or vim.fn.getcwd()
   start(talk.id or not wants_new and remembered() or nil)
+end
+
+--- Whether the connection was lost, and the session is about to be opened again.
+---@return boolean
+function M.is_reconnecting()
+  return reconnecting
+end
+
+--- A request about the session, which is opened if need be.
+---@param method string
+---@param params table
+---@param callback hermesd.Callback
+function M.ask(method, params, callback)
+  M.open(function(opened)
+    if not (opened and link) then
+      return callback({ code = -32603, message = "The session did not open. :Hermes shows why." })
+    end
+    lsp.flush()
+    link:request(method, vim.tbl_extend("error", params, { sessionId = talk.id }), callback)
+  end)
 end
 
 --- Leaves the session by hanging up, which lets its turn go on; `session/close` would cancel it.
@@ -222,12 +309,14 @@ end
 
 --- Starts a turn, or steers the one that runs.
 ---@param prompt table[] ACP content blocks, the text first.
+---@param editor table An EditorState.
 ---@param on_refused fun() Runs if the daemon has not taken the message.
-function M.send(prompt, on_refused)
+function M.send(prompt, editor, on_refused)
   local function ask(method, on_result)
     lsp.flush()
     local connection = link --[[@as hermesd.Rpc]]
-    connection:request(method, { sessionId = talk.id, prompt = prompt }, function(err, result)
+    local params = { sessionId = talk.id, prompt = prompt, _meta = { hermesd = { editor = editor } } }
+    connection:request(method, params, function(err, result)
       talk.running = turn_runs
       talk.changed()
       if not err then

@@ -18,7 +18,7 @@ local function blocks()
   for index, item in ipairs(talk.items) do
     item.block = item.block or render.item(item, talk.items[index - 1])
     -- The request stands in for the card of its call.
-    all[index] = item == asking and NOTHING or item.block
+    all[index] = item == asking and not item.plan and NOTHING or item.block
   end
   all[1] = all[1] or render.WELCOME
   table.insert(all, render.footer(talk))
