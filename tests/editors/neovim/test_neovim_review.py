@@ -37,7 +37,7 @@ def test_one_hunk_lands_in_an_unsaved_buffer_and_one_is_rejected_with_a_reason(s
     nvim.wait_ready("Done.")
     assert nvim.text("a.txt") == typed.replace("line 2\n", "two\n")
     assert (project / "a.txt").read_text() == LINES
-    assert "only 1 of 2" in model.result and "a.txt line 18: Keep the digits" in model.result
+    assert "only 1 of 2" in model.result and "`eighteen`. The user says: Keep the digits" in model.result
     assert "not saved" in model.result
     assert nvim.value("vim.fn.tabpagenr('$')") == 1
     nvim.keys("<C-w>hu")
