@@ -104,9 +104,10 @@ class Neovim:
         self.wait(f"(require('hermesd.conversation').setting('mode') or {{}}).currentValue == '{mode}'")
 
     def screenshot(self, name):
-        """Saves the screen beside the project, as text."""
+        """Returns the screen as text, and saves it beside the project."""
         self.command("redraw")
-        self._project.with_name(f"{name}.txt").write_text(self.lua(_SCREEN))
+        self._project.with_name(f"{name}.txt").write_text(screen := self.lua(_SCREEN))
+        return screen
 
     def will_pick(self, text):
         """Stands for the user's picker, and chooses the first entry that holds the text."""

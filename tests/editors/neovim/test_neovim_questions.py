@@ -74,7 +74,7 @@ def test_decisions_reasons_and_edits_come_back(start, fresh, model, project, gon
     nvim.wait_request("You have decided 2 of 3 hunks.")
     assert "outcome unknown" not in nvim.chat and "Stopped" not in nvim.chat
     nvim.keys(":Hermes review<CR>")
-    nvim.screenshot("restored")
+    assert "rejected: Ten is a name here" in nvim.screenshot("restored")
     nvim.answer("a")
     nvim.wait_ready("Done.")
     assert file.read_text() == LINES.replace("line 2\n", "two\n").replace("line 18", "eighteen!")

@@ -177,12 +177,12 @@ end
 
 ---@param step integer
 local function next_file(step)
-  local open = assert(view)
+  local open = assert(view, "no view")
   open:show((open.shown + step - 1) % #open.files + 1, 1)
 end
 
 local function go_to_file()
-  local open = assert(view)
+  local open = assert(view, "no view")
   local path, line = open.files[open.shown].path, vim.fn.line(".", open.windows[2])
   if not (buffers.find(path) or vim.fn.filereadable(path) == 1) then
     return notify("That file has been deleted.")

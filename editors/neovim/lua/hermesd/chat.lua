@@ -65,7 +65,7 @@ local function announce()
   elseif request then
     notify("Waiting for you in :Hermes. " .. render.title(request), vim.log.levels.WARN)
   else
-    notify(last.brief or last.text, last.severity ~= "info" and vim.log.levels.WARN or nil)
+    notify(last.brief or last.text or "", last.severity ~= "info" and vim.log.levels.WARN or nil)
   end
 end
 

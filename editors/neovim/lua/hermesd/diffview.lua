@@ -60,6 +60,10 @@ function View:draw_side(which, path)
     vim.cmd("diffthis | setlocal number signcolumn=yes:1 foldcolumn=0 conceallevel=0 winfixbuf")
   end
   vim.cmd.diffupdate()
+  -- A rejected hunk is the same on both sides, so diff mode would fold it away with its reason.
+  for _, span in ipairs(self.sides[which].spans) do
+    vim.cmd(("silent! %dfoldopen"):format(span[1]))
+  end
 end
 
 --- Draws the shown file again, and leaves the cursor where it is.
@@ -79,7 +83,7 @@ function View:draw()
       vim.api.nvim_buf_set_extmark(buf, namespace, math.max(math.min(span[1], #side.lines), 1) - 1, 0, {
         sign_text = sign,
         sign_hl_group = "Hermesd" .. group,
-        virt_text = which == 2 and { { label, "Hermesd" .. group } } or nil,
+        virt_text = which == 2 and { { label ~= "" and "  ◂ " .. label or "", "Hermesd" .. group } } or nil,
       })
     end
   end

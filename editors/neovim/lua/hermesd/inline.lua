@@ -195,7 +195,8 @@ function M.decide(scope, accept, reason)
   answers.with_reason(reason, request and "Reject" or "Revert", function(text)
     pause.restart()
     if request then
-      return answers.decide(request, chosen, accept, text)
+      answers.decide(request, chosen, accept, text)
+      return
     end
     changes.send(chosen, accept, text, "turn", function(err, result)
       if err then

@@ -72,7 +72,9 @@ local function save_draft(request)
   if link and vim.list_contains(talk.requests, request) then
     local own = { sessionId = params.sessionId, toolCallId = params.toolCall.toolCallId, draft = draft }
     link:request("_hermesd/draft", own, function(err)
-      return err and err.code == INVALID and report(err) -- Otherwise it has just been answered, or will be asked again.
+      if err and err.code == INVALID then -- Otherwise it has just been answered, or will be asked again.
+        report(err)
+      end
     end)
   end
 end
@@ -84,7 +86,7 @@ local function take_request(message, respond)
   local params, request = message.params, latest
   local same = request and params.toolCall and vim.deep_equal(request.params.toolCall, params.toolCall)
   if not (request and same) or request.answered then
-    request = { params = params } --[[@as hermesd.Request]]
+    request = { params = params } --[[@as table]]
   end
   latest, request.id, request.params, request.block = request, message.id, params, nil
   proposal.restore(request)
