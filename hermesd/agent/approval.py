@@ -69,7 +69,9 @@ async def _decide(call: Call, view: CallView, effect: gate.Effect, started: bool
             draft = questions.logged_draft(turn.history, call.id)
             reply = await turn.ask(Permission(call.id, view, options, notes=tuple(filter(None, notes)), draft=draft))
         if not await accepted(turn, reply, verdict.offer):
-            raise Rejected(f"The user rejected this call, so it did not run.{remark(reply.feedback)}")
+            # A program's refusal says nothing about the calls after it, so those still go to the gate.
+            refusal = HermesError if reply.unattended else Rejected
+            raise refusal(f"The user rejected this call, so it did not run.{remark(reply.feedback)}")
     await judge(call, effect)  # The user may have switched to plan mode meanwhile.
     return remark(reply.feedback)
 

@@ -29,7 +29,7 @@ class Decision(Struct, frozen=True):
 async def decide(call: Call, view: CallView, proposal: Proposal, verdict: Verdict, notes: Sequence[str]) -> Decision:
     turn, hunks = call.turn, proposal.hunks
     everything, draft = frozenset(hunk.id for hunk in hunks), questions.logged_draft(turn.history, call.id, hunks)
-    if draft and draft.hunks and turn.history.drafted and turn.history.drafted.by_hunk:
+    if draft and draft.hunks and turn.history.calls.drafted and turn.history.calls.drafted.by_hunk:
         return await _hunk_by_hunk(call, view, proposal, draft)
     options = (ALLOW, *([_BY_HUNK] if len(hunks) > 1 else []), *approval.always(verdict.offer), REJECT)
     request = await _permission(call, view, proposal, hunks, options, (*notes, *filter(None, [verdict.reason])))
@@ -37,7 +37,7 @@ async def decide(call: Call, view: CallView, proposal: Proposal, verdict: Verdic
     by_hunk = reply.choice == _BY_HUNK.id and _BY_HUNK in options
     reasons = {name: reason for name, reason in reply.reasons.items() if reason and name in everything}
     if not by_hunk and not await approval.accepted(turn, reply, verdict.offer):
-        return Decision(frozenset(), reply.feedback, reasons)
+        return Decision(frozenset(), reply.feedback, reasons, unattended=reply.unattended)
     if by_hunk and reply.accepted_hunks is None and not reply.edited:
         return await _hunk_by_hunk(call, view, proposal, Draft(feedback=reply.feedback))
     accepted = everything if reply.accepted_hunks is None else reply.accepted_hunks & everything

@@ -54,7 +54,7 @@ async def review(call: Call, view: CallView, proposal: Proposal) -> Outcome:
             proposal = await offload(proposed.size_bytes, proposal.with_texts, proposed, decision.edited)
         if not proposal.changes:
             text = "\n".join(["The user rejected this edit. Nothing was written.", *lines, *notes])
-            return Outcome(text + approval.remark(decision.feedback), ok=False, rejected=True)
+            return Outcome(text + approval.remark(decision.feedback), ok=False, rejected=not decision.unattended)
         if proposal is not proposed:
             notes = await checks.check(turn, proposal)
         turn.publish(CallAllowed(call.id))
