@@ -63,7 +63,7 @@ async def _run_all(turn: Turn, steps: list[Step]) -> None:
             await _run_together(turn, steps)
     finally:
         stopping = turn.session.root.turns.daemon_stopping
-        kept = turn.history.unstarted_calls() if stopping else ()
+        kept = turn.history.calls.unstarted() if stopping else ()
         for step in steps:
             if step.ended is None and step.request not in kept:
                 with contextlib.suppress(StorageError):
@@ -222,7 +222,8 @@ async def _end(turn: Turn, step: Step, outcome: Outcome) -> None:
     whole, secret = scrub(outcome.text), outcome.secret or touches_secret(step.call.effect)
     if (text := clip(whole, step.call.limit_chars + 1000)) != whole:
         with anyio.CancelScope(shield=True):
-            text += "\n" + await anyio.to_thread.run_sync(partial(outputs.keep, turn.outputs, [whole], secret=secret))
+            keep = partial(outputs.keep, turn.home, turn.session.root.id, [whole], secret=secret)
+            text += "\n" + await anyio.to_thread.run_sync(keep)
     if step.ignored:
         text += f"\n{arguments.ignored_remark(step.ignored)}"
     step.outcome, fields = outcome, structs.asdict(structs.replace(outcome, text=text, secret=secret))

@@ -27,7 +27,7 @@ _NOTHING = "The user's editor now shows no file of the workspace."
 
 async def take(turn: Turn) -> Noted | None:
     """Makes a note of the state that came with the latest message, unless the model already has it."""
-    state, turn.session.editor = turn.session.editor, None
+    state, turn.session.turns.editor = turn.session.turns.editor, None
     if state is None:
         return None
     room = MAX_BYTES if turn.history.began.system else MAX_FIRST_BYTES

@@ -71,8 +71,7 @@ class Feature:
     toolset = ""  # names its tools as a set. With no `tools`, it starts the names of those from `tools_of`.
     tools: Sequence[type[Tool]] = ()
     commands: Sequence[Command] = ()
-    operations: Mapping[str, Operation] = {}  # by method
-    session_operations: Mapping[str, SessionOperation] = {}
+    operations: Mapping[str, Operation | SessionOperation] = {}  # by method
     has_work = False  # True keeps an idle daemon running
 
     def __init__(self, app: Application) -> None:

@@ -8,6 +8,57 @@ from hermesd.core import entries as log
 from hermesd.core.config import Effort, Mode
 
 
+class Calls:
+    """The model's tool calls: which have no result yet, and which of those waits for the user."""
+
+    def __init__(self) -> None:
+        self.ids: set[str] = set()  # of every call so far
+        self.open: dict[str, log.ToolCall] = {}
+        self.waiting: log.Waited | None = None
+        self.drafted: log.Drafted | None = None  # what the user has decided of it so far
+
+    def follow(self, entry: log.Entry) -> None:
+        match entry:
+            case log.Prompted(joined=False):
+                self.waiting = self.drafted = None
+            case log.Answered():
+                self.ids.update(call.id for call in entry.calls)
+                self.open = {call.id: call for call in entry.calls}
+            case log.Waited():
+                self.waiting = entry
+            case log.Drafted():
+                self.drafted = entry
+            case log.CallEnded() | log.Resolved():
+                if isinstance(entry, log.CallEnded):
+                    self.open.pop(entry.call_id, None)
+                if self.waiting and self.waiting.call_id == entry.call_id:
+                    self.waiting = self.drafted = None
+
+    def unstarted(self) -> list[log.ToolCall]:
+        """The call that waits for the user, and those that wait for it."""
+        names = {self.waiting.call_id, *self.waiting.held} if self.waiting else ()
+        return [call for call in self.open.values() if call.id in names]
+
+
+class Spending:
+    """What the session's calls to models have used."""
+
+    def __init__(self) -> None:
+        self.total = log.Usage()
+        self.unpriced_calls = 0
+
+    def add(self, usage: log.Usage) -> None:
+        total = self.total
+        self.unpriced_calls += usage.cost_usd is None
+        self.total = log.Usage(
+            total.input_tokens + usage.input_tokens,
+            total.output_tokens + usage.output_tokens,
+            total.cache_read_tokens + usage.cache_read_tokens,
+            total.cache_write_tokens + usage.cache_write_tokens,
+            total.cost_usd if usage.cost_usd is None else (total.cost_usd or 0) + usage.cost_usd,
+        )
+
+
 class History:
     def __init__(self) -> None:
         self.entries: list[log.Entry] = []
@@ -28,16 +79,13 @@ class History:
         self.seen: dict[str, str] = {}
         self.visited_folders: set[Path] = set()  # those whose instructions need no second look
         self.descriptions: dict[str, str] = {}
-        self.call_ids: set[str] = set()
-        self.open_calls: dict[str, log.ToolCall] = {}
-        self.waiting: log.Waited | None = None  # the open call that waits for the user
-        self.drafted: log.Drafted | None = None
+        self.calls = Calls()
         self.subagents: dict[int, log.Delegated] = {}  # the latest entry of each background subagent
-        self.spent = log.Usage()
-        self.unpriced_calls = 0
+        self.spent = Spending()
 
     def append(self, entry: log.Entry) -> None:
         self.entries.append(entry)
+        self.calls.follow(entry)
         match entry:
             case log.Spec():
                 self.spec, self.worktree = entry, entry.worktree or self.worktree
@@ -48,27 +96,14 @@ class History:
                 self.began = entry
             case log.Prompted(joined=False):
                 self.prompted_mode, self.prompted_at = self.mode, len(self.entries) - 1
-                self.waiting = self.drafted = None
             case log.Isolated():
                 self.worktree = entry.worktree
-            case log.Answered():
-                self.call_ids.update(call.id for call in entry.calls)
-                self.open_calls = {call.id: call for call in entry.calls}
-            case log.Waited():
-                self.waiting = entry
-            case log.Drafted():
-                self.drafted = entry
-            case log.CallEnded() | log.Resolved():
-                if isinstance(entry, log.CallEnded):
-                    self.open_calls.pop(entry.call_id, None)
-                if self.waiting and self.waiting.call_id == entry.call_id:
-                    self.waiting = self.drafted = None
             case log.Delegated():
                 self.subagents[entry.number] = entry
             case log.Described():
                 self.descriptions[entry.digest] = entry.text
         if isinstance(entry, log.Answered | log.Spent) and entry.usage:
-            self._count(entry.usage)
+            self.spent.add(entry.usage)
         if isinstance(entry, log.Rewound):
             self._rewind(entry.to)
         else:
@@ -81,11 +116,6 @@ class History:
     def in_context(self) -> Iterator[tuple[int, log.Entry]]:
         """The part of the conversation that no summary has replaced."""
         return self.branch(self.compaction.keep_from)
-
-    def unstarted_calls(self) -> list[log.ToolCall]:
-        """The call that waits for the user, and those that wait for it."""
-        names = {self.waiting.call_id, *self.waiting.held} if self.waiting else ()
-        return [call for call in self.open_calls.values() if call.id in names]
 
     def prompts(self) -> list[tuple[int, log.Prompted]]:
         return [(position, entry) for position, entry in self.branch() if isinstance(entry, log.Prompted)]
@@ -119,14 +149,3 @@ class History:
         self.visited_folders.clear()
         for position in kept:
             self._follow(position)
-
-    def _count(self, usage: log.Usage) -> None:
-        total = self.spent
-        self.unpriced_calls += usage.cost_usd is None
-        self.spent = log.Usage(
-            total.input_tokens + usage.input_tokens,
-            total.output_tokens + usage.output_tokens,
-            total.cache_read_tokens + usage.cache_read_tokens,
-            total.cache_write_tokens + usage.cache_write_tokens,
-            total.cost_usd if usage.cost_usd is None else (total.cost_usd or 0) + usage.cost_usd,
-        )

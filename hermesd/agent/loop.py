@@ -32,7 +32,7 @@ async def converse(turn: Turn, parts: Sequence[Part], max_steps: int = MAX_STEPS
 async def resume(turn: Turn, waited: Waited) -> StopReason:
     """Asks again what was waiting when the daemon stopped, and goes on with that turn."""
     turn.began_at = waited.turn
-    steps = await run_calls(turn, turn.history.unstarted_calls(), waited.limit_chars)
+    steps = await run_calls(turn, turn.history.calls.unstarted(), waited.limit_chars)
     stop = await _after_calls(turn, steps, _Repeats())
     return stop or await _loop(turn, ModelCaller(turn, await turn.models()), MAX_STEPS)
 

@@ -79,7 +79,7 @@ class ModelCaller:
         return Completion(answer, completion.finish)
 
     def report_usage(self, used_tokens: int) -> None:
-        self._turn.publish(UsageChanged(used_tokens, self.window, self._turn.history.spent.cost_usd))
+        self._turn.publish(UsageChanged(used_tokens, self.window, self._turn.history.spent.total.cost_usd))
 
     async def learn_window(self) -> None:
         async with self._router.embedded.serving(self._models.chain[0]) as target:
@@ -150,7 +150,7 @@ class ModelCaller:
         """Gives each call an id that is unique in the session, since servers omit ids and reuse them."""
         named: dict[str, ToolCall] = {}
         for call in calls:
-            taken = not call.id or call.id in named or call.id in self._turn.history.call_ids
+            taken = not call.id or call.id in named or call.id in self._turn.history.calls.ids
             # Nine letters and digits is the only form that every provider takes.
             call_id = secrets.token_hex(5)[:9] if taken else call.id
             named[call_id] = structs.replace(call, id=call_id)

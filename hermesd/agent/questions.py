@@ -22,7 +22,7 @@ async def waiting(call: Call) -> AsyncIterator[None]:
     Calls that a script or a subagent makes are not marked, because the call that they belong to has started.
     """
     turn = call.turn
-    if durable := turn.session.root is turn.session and call.id in turn.history.open_calls:
+    if durable := turn.session.root is turn.session and call.id in turn.history.calls.open:
         await turn.commit(Waited(call.id, call.held, turn.began_at, call.limit_chars))
     yield
     if durable:
@@ -31,12 +31,12 @@ async def waiting(call: Call) -> AsyncIterator[None]:
 
 def was_asked(call: Call) -> bool:
     """Whether the user had this call before them when the daemon stopped. No mode or grant then answers for them."""
-    return (waited := call.turn.history.waiting) is not None and waited.call_id == call.id
+    return (waited := call.turn.history.calls.waiting) is not None and waited.call_id == call.id
 
 
 def logged_draft(history: History, call_id: str, hunks: Sequence[Hunk] = ()) -> Draft | None:
     """Returns the decisions that still apply. A hunk that is no longer the same is undecided again."""
-    if (drafted := history.drafted) is None or drafted.call_id != call_id:
+    if (drafted := history.calls.drafted) is None or drafted.call_id != call_id:
         return None
     choices = ((name, drafted.hunks.get(key)) for name, key in _keys(hunks).items())
     return Draft({name: HunkDecision(x.accepted, x.reason) for name, x in choices if x}, drafted.feedback)
@@ -45,10 +45,10 @@ def logged_draft(history: History, call_id: str, hunks: Sequence[Hunk] = ()) -> 
 async def log_draft(
     session: Session, call_id: str, hunks: Sequence[Hunk], draft: Draft, *, by_hunk: bool = False
 ) -> None:
-    if (waited := session.history.waiting) and waited.call_id == call_id:
+    if (waited := session.history.calls.waiting) and waited.call_id == call_id:
         keys = _keys(hunks) if draft.hunks else {}
         choices = {keys[name]: HunkChoice(x.accepted, x.reason) for name, x in draft.hunks.items()}
-        if (entry := Drafted(call_id, choices, draft.feedback, by_hunk)) != session.history.drafted:
+        if (entry := Drafted(call_id, choices, draft.feedback, by_hunk)) != session.history.calls.drafted:
             await session.commit(entry)
 
 

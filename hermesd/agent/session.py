@@ -33,6 +33,8 @@ DELETED = "This session has been deleted. Start a new one."
 class TurnRunner:
     def __init__(self) -> None:
         self.steering: list[Sequence[Part]] | None = None  # messages for the running turn, while it takes any
+        self.editor: EditorState | None = None  # what came with the latest message, until the model is told
+        self.background = Tasks()  # work that outlasts its turn, and keeps the session and the daemon busy
         self.daemon_stopping = False  # A waiting question is then kept, though its turn is cancelled.
         self._tasks = Tasks()
         self._turn: Task[StopReason] | None = None
@@ -41,6 +43,11 @@ class TurnRunner:
     @property
     def busy(self) -> bool:
         return bool(self._turn and not self._turn.done)
+
+    @property
+    def working(self) -> bool:
+        """Whether a turn runs, or work that outlasts one."""
+        return self.busy or bool(self.background)
 
     @property
     def cancelling(self) -> bool:
@@ -87,13 +94,11 @@ class Session:
         self.root: Session = parent.root if parent else self  # for a subagent, the user's session
         self.project: str = parent.project if parent else info.cwd
         self.tasks = Tasks()  # ended when the session closes
-        self.background = Tasks()  # likewise, but each keeps the session and the daemon busy, as a turn does
         self.subscribers = Subscribers(self.tasks)
         self.turns = TurnRunner()
         self.jobs = Jobs()
         self.seen = Seen(history.seen)
         self.notices: list[str] = []  # to give at the next prompt, when the editor is sure to be listening
-        self.editor: EditorState | None = None  # what came with the latest message, until the model is told
         self.deleted = False  # Once set, the running turn may finish, and nothing else is stored.
         self.state = State()
         self._models: tuple[Peer, Models] | None = None
@@ -103,11 +108,6 @@ class Session:
     @property
     def id(self) -> str:
         return self.info.id
-
-    @property
-    def working(self) -> bool:
-        """Whether a turn runs, or work that outlasts one."""
-        return self.turns.busy or bool(self.background)
 
     @property
     def folder(self) -> Path:
@@ -142,7 +142,7 @@ class Session:
         """Ends the turn, and all that runs in the background."""
         self.turns.cancel()
         await self.turns.idle()
-        await self.background.stop()
+        await self.turns.background.stop()
         await self.tasks.stop()
         await self.jobs.end_all()
 
@@ -198,7 +198,7 @@ class Session:
             await self.configure(peer, "model", config.model.main)
 
     def _check_exists(self) -> None:
-        if self.deleted and not self.working:
+        if self.deleted and not self.turns.working:
             raise NotFound(DELETED)
 
     def _find_models(self, peer: Peer) -> Models:

@@ -37,8 +37,8 @@ class Turn:
             except NotFound:
                 self.cwd = self.home / "worktrees" / "removed"  # A prompt then says how to go back.
         self.env: Mapping[str, str] = session.command_env(peer)
-        self.outputs = outputs.folder_of(self.home, session.root.id)
-        self.territory = Territory((self.cwd, *map(Path, session.info.directories)), self.home, self.outputs)
+        kept = outputs.folder_of(self.home, session.root.id)
+        self.territory = Territory((self.cwd, *map(Path, session.info.directories)), self.home, kept)
         self.files = Files(services.files, peer.editor, None if name else frontend.buffers, self.territory.roots)
         self.lander = Lander(self.files, services.database, session.id, session.commit)
         self.asking = session.root.subscribers.asking

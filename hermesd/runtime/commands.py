@@ -80,7 +80,7 @@ async def _effort(turn: Turn, value: str) -> str:
 
 
 async def _usage(turn: Turn, _: str) -> str:
-    spent, unpriced = turn.history.spent, turn.history.unpriced_calls
+    spent, unpriced = turn.history.spent.total, turn.history.spent.unpriced_calls
     share = f" ({spent.cache_read_tokens / spent.input_tokens:.0%})" if spent.input_tokens else ""
     cost = "unknown" if spent.cost_usd is None else f"${spent.cost_usd:.4f}"
     if unpriced:

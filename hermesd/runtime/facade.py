@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from anyio import to_thread
 
-from hermesd.agent import Services
+from hermesd.agent import Services, SessionOperation
 from hermesd.agent.installed import Installed
 from hermesd.core.config import Config
 from hermesd.core.entries import Spec
@@ -43,9 +43,10 @@ class Runtime:
         self._services = services
         self._sessions = LiveSessions(services)
         self._features = services.state(Installed).features
-        # The requests that need no open session, by method.
-        self.operations = OPERATIONS | {name: x for f in self._features for name, x in f.operations.items()}
-        self.session_operations = {name: x for f in self._features for name, x in f.session_operations.items()}
+        # By method, the requests that need no open session, and those that do.
+        offered = OPERATIONS | {name: x for f in self._features for name, x in f.operations.items()}
+        self.operations = {name: x for name, x in offered.items() if not isinstance(x, SessionOperation)}
+        self.session_operations = {name: x for name, x in offered.items() if isinstance(x, SessionOperation)}
 
     @classmethod
     async def start(cls, home: Path, child_env: dict[str, str]) -> "Runtime":
@@ -62,7 +63,7 @@ class Runtime:
 
     @property
     def running_turns(self) -> int:
-        return sum(session.working for session in self._sessions.live.values())
+        return sum(session.turns.working for session in self._sessions.live.values())
 
     @property
     def has_work(self) -> bool:
@@ -86,7 +87,7 @@ class Runtime:
         rows = []
         for x in infos:
             live = self._sessions.live.get(x.id)
-            state = (live.working, live.subscribers.waiting) if live else (False, False)
+            state = (live.turns.working, live.subscribers.waiting) if live else (False, False)
             rows.append(SessionRow(x.id, x.cwd, x.directories, x.title, exchange.iso_time(x.updated_at), *state))
         return rows, cursor
 

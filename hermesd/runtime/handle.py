@@ -101,7 +101,7 @@ class SessionHandle(Struct, frozen=True):
             self.detach(frontend)
 
     async def prompt(self, frontend: Frontend, parts: Sequence[Part], editor: EditorState | None = None) -> StopReason:
-        self._session.editor = editor
+        self._session.turns.editor = editor
         return await messages.submit(self._session, frontend, parts)
 
     async def prompt_about_code(
@@ -116,7 +116,7 @@ class SessionHandle(Struct, frozen=True):
 
     def steer(self, parts: Sequence[Part], editor: EditorState | None = None) -> bool:
         if queued := messages.steer(self._session, parts):
-            self._session.editor = editor or self._session.editor
+            self._session.turns.editor = editor or self._session.turns.editor
         return queued
 
     def warn(self, text: str) -> None:

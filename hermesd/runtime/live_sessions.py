@@ -80,7 +80,7 @@ class LiveSessions:
             info = session.info
             if cwd != info.cwd and os.path.isdir(info.cwd):
                 raise InvalidInput(f"That session belongs to {info.cwd}, not {cwd}. Open it from there.")
-            if (cwd, extra) != (info.cwd, info.directories) and not session.working:
+            if (cwd, extra) != (info.cwd, info.directories) and not session.turns.working:
                 session.info, spec = structs.replace(info, cwd=cwd, directories=extra), session.history.spec
                 moved = Spec(cwd, extra, spec.serves, spec.grants, spec.withheld)
                 await session.commit(moved, [sessions.saving(session.info)])
@@ -108,7 +108,7 @@ class LiveSessions:
     async def put_away_idle(self, jobs_idle_s: float) -> None:
         """Closes unused sessions. Background commands get longer, to survive the reload of an editor's window."""
         for name, session in list(self.live.items()):
-            if session.working or session.subscribers.frontends:
+            if session.turns.working or session.subscribers.frontends:
                 self._used_at[name] = time.monotonic()
                 continue
             idle_s = jobs_idle_s if session.jobs.running or session.tasks else _GRACE_S
@@ -169,8 +169,8 @@ class LiveSessions:
         async for _, entry in sessions.read_log(services.database, session_id):
             history.append(entry)
         session = await self._made(info, history)
-        unstarted = history.unstarted_calls()
-        for call in [call for call in history.open_calls.values() if call not in unstarted]:
+        unstarted = history.calls.unstarted()
+        for call in [call for call in history.calls.open.values() if call not in unstarted]:
             await session.commit(CallEnded(call.id, False, UNKNOWN_OUTCOME, _view(session, call)))
         return session
 

@@ -39,14 +39,14 @@ def steer(session: Session, parts: Sequence[Part]) -> bool:
 
 async def run_turn(session: Session, frontend: Frontend, work: Work) -> StopReason:
     reason = await session.turns.run(partial(_run, session, frontend, work, frontend))
-    if session.turns.daemon_stopping and session.history.waiting:
+    if session.turns.daemon_stopping and session.history.calls.waiting:
         raise HermesError("The daemon has stopped. Open the session again, and its question is asked again.")
     return reason
 
 
 def resume(session: Session, frontend: Frontend) -> None:
     """Goes on with the turn whose question was waiting when the daemon stopped, if there is one."""
-    if (waited := session.history.waiting) and not (session.turns.busy or session.turns.daemon_stopping):
+    if (waited := session.history.calls.waiting) and not (session.turns.busy or session.turns.daemon_stopping):
         session.turns.start(_run(session, frontend, partial(loop.resume, waited=waited), None))
 
 

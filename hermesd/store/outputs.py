@@ -21,8 +21,9 @@ def folder_of(home: Path, session: str) -> Path:
     return home / "outputs" / hashlib.sha256(session.encode()).hexdigest()[:16]
 
 
-def keep(folder: Path, pieces: Iterable[str], *, secret: bool) -> str:
+def keep(home: Path, session: str, pieces: Iterable[str], *, secret: bool) -> str:
     """Writes a file, and returns the remark that tells the model where it is, or why there is none."""
+    folder = folder_of(home, session)
     path, room = folder / f"{secrets.token_hex(4)}{SECRET_ENDING if secret else '.txt'}", MAX_FILE_BYTES
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -42,7 +42,8 @@ async def open_environment(turn: Turn) -> Environment:
 
 
 def _site(turn: Turn) -> Site:
-    return Site(turn.config.terminal, turn.territory.roots, turn.home, turn.territory.all_state, turn.outputs)
+    territory = turn.territory
+    return Site(turn.config.terminal, territory.roots, turn.home, territory.all_state, territory.outputs)
 
 
 async def follow(call: Call, process: Process, timeout_s: float, paused: Callable[[], bool] = lambda: False) -> bool:
@@ -90,7 +91,8 @@ async def report(call: Call, process: Process, state: str, environment: Environm
     output = output.removesuffix("\n")
     text = f"{output}\n[{state}]" if output else f"[{state}]"
     if cut:
-        keep = partial(outputs.keep, call.turn.outputs, process.output.pieces(start, _decode), secret=secret)
+        pieces = process.output.pieces(start, _decode)
+        keep = partial(outputs.keep, call.turn.home, call.turn.session.root.id, pieces, secret=secret)
         text += f"\n{await anyio.to_thread.run_sync(keep)}"
     if encoding != "utf-8":
         text += f"\n[The output was not UTF-8, and was read as {encoding}.]"

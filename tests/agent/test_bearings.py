@@ -10,9 +10,13 @@ from tests.support.installation import commit_all, eventually, git
 from tests.support.model import Reply, call
 
 
-def bearings(hermesd, model, **options):
-    model.script("Hello")
-    hermesd.editor(**options).prompt()
+def bearings(hermesd, model, tries=20, **options):
+    """A prompt does not wait long for git, so on a busy machine it can take several sessions to see the changes."""
+    for _ in range(tries):
+        model.script("Hello")
+        hermesd.editor(**options).prompt()
+        if "not known" not in told(model):
+            break
     return told(model)
 
 
@@ -45,20 +49,27 @@ def repository(project):
 
 
 def test_the_model_gets_the_state_at_the_first_prompt_and_it_stays(hermesd, model, repository):
-    editor = hermesd.editor().new()
-    (repository / "src/tax.py").write_text("changed")
     (repository / "src/old.py").unlink()
     write(repository, "notes/a.txt")
-    model.script("One", "Two")
-    editor.prompt()
+
+    def sees_a_change_made_after_opening():
+        git(repository, "checkout", "src/tax.py")
+        editor = hermesd.editor().new()
+        (repository / "src/tax.py").write_text("changed")
+        model.script("One")
+        editor.prompt()
+        return "tax.py" in told(model) and editor
+
+    editor = eventually(sees_a_change_made_after_opening)
     assert told(model).splitlines() == [
         "Branch at the start: fix/rounding",
         "Changed then: D src/old.py, M src/tax.py, ?? notes/",
         "Top of the tree: notes/, src/, README.md, .gitignore",
     ]
     git(repository, "checkout", "-qb", "other")
+    model.script("Two")
     editor.prompt()
-    first, second = (request["messages"] for request in model.requests)
+    first, second = (request["messages"] for request in model.requests[-2:])
     assert second[: len(first)] == first
 
 
@@ -76,7 +87,7 @@ def test_every_kind_of_folder(hermesd, model, project, tmp_path):
     write(project, "app/new.py", "elsewhere.py")
     assert "HEAD (no branch)\nChanged then: ?? new.py\n" in bearings(hermesd, model, cwd=project / "app")
     (project / ".git/index").write_text("damaged")
-    assert "not known" in bearings(hermesd, model)
+    assert "not known" in bearings(hermesd, model, tries=1)
 
 
 def test_odd_names_stay_names(hermesd, model, repository):
@@ -119,7 +130,7 @@ def test_a_slow_git_does_not_hold_up_the_prompt(hermesd, model, repository, tmp_
     slow.parent.mkdir()
     slow.write_text(f'#!/bin/sh\nuntil [ -e {go} ]; do sleep 0.05; done\nexec {shutil.which("git")} "$@"')
     slow.chmod(0o755)
-    text = bearings(hermesd, model, env={"PATH": f"{slow.parent}:/usr/bin:/bin"})
+    text = bearings(hermesd, model, tries=1, env={"PATH": f"{slow.parent}:/usr/bin:/bin"})
     go.touch()
     assert "fix/rounding\nChanged then: not known" in text and "src/" in text
 

@@ -31,7 +31,7 @@ def test_esc_stops_a_command_and_keeps_the_draft(hermesd, model, project, termin
 def test_esc_closes_a_menu_before_it_stops_the_turn(hermesd, model, terminal):
     model.script(Reply("Thinking", hold=(hold := threading.Event())))
     chat = terminal(hermesd).expect(READY).enter("Go").expect("Thinking").press("/qu").expect("Leave the chat")
-    chat.press(ESC).expect("1 s", "2")
+    chat.press(ESC).expect("⠋", "⠋")  # The spinner goes on.
     assert "Cancel" not in chat.text
     chat.press(ESC).expect("Cancelled.")
     hold.set()
@@ -92,7 +92,7 @@ def test_hunk_decisions_outlive_the_daemon_and_the_chat(fresh, model, project, t
     fresh.kill()
     chat.expect("Press Enter").enter("").expect("Hunk 1 is rejected. spell it out", "hunk 2 of 2", ASKING)
     assert "outcome unknown" not in chat.text
-    session = fresh.json("sessions", "list")[0]["sessionId"]
+    session = fresh.json("sessions", "list")[0]["id"]
     fresh.run("daemon", "stop")
     chat.expect("Press Enter").process.kill()
     again = terminal(fresh, "chat", "--session", session).expect("Hunk 1 is rejected", "19 + nineteen", ASKING)

@@ -46,7 +46,9 @@ def test_pasted_text_is_a_message(hermesd, model, project, terminal, keys):
 def test_a_files_name_does_not_complete_to_a_command(hermesd, model, project, terminal):
     (project / "!date").touch()
     model.script("Heard")
-    terminal(hermesd).expect(READY).press("!d" + TAB).expect("ate").enter(" please").expect("Heard")
+    chat = terminal(hermesd).expect(READY).press("!d").expect("Enter runs it")
+    chat.press(TAB).expect("ate").enter(" please").expect("Heard")
+    assert "./!date please" in model.requests[0].text
 
 
 def test_no_other_client_and_no_reply_reaches_a_shell(hermesd, model, project, terminal):

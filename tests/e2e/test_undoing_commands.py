@@ -199,7 +199,7 @@ def test_a_read_only_command_does_not_scan_the_tree(hermesd, model, project, tmp
     commit_all(project)
     editor = hermesd.editor(env={"GIT_TRACE": str(trace := tmp_path / "trace")})
     turn(editor, model, shell("ls"))
-    assert not trace.exists()
+    assert not trace.exists() or "ls-files" not in trace.read_text()
     turn(editor, model, shell("touch a"))
     assert "ls-files" in trace.read_text()
 

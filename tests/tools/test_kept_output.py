@@ -101,12 +101,12 @@ def test_output_from_a_secrets_file_stays_a_secret(hermesd, model, project, step
 
 
 def test_old_files_make_room(tmp_path):
-    (ours := tmp_path / "ours").mkdir()
-    (idle := tmp_path / "idle").mkdir()
+    (ours := outputs.folder_of(tmp_path, "ours")).mkdir(parents=True)
+    (idle := outputs.folder_of(tmp_path, "idle")).mkdir()
     for age, path in enumerate([*write(ours, new="", old=""), idle]):
         if path != idle:
             os.truncate(path, outputs.MAX_SESSION_BYTES // 2)
         os.utime(path, (0, 10 - age))
-    path = Path(kept_in(outputs.keep(ours, ["text"], secret=False)))
+    path = Path(kept_in(outputs.keep(tmp_path, "ours", ["text"], secret=False)))
     assert ({*ours.iterdir()}, idle.exists(), path.stat().st_mode & 0o777) == ({ours / "new", path}, False, 0o600)
-    assert "could not be kept" in outputs.keep(path / "below", ["text"], secret=False)
+    assert "could not be kept" in outputs.keep(path, "ours", ["text"], secret=False)

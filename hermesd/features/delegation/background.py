@@ -43,7 +43,7 @@ async def start(call: Call, subtasks: Sequence[Subtask], *, isolated: bool) -> O
             entry = Delegated(max(session.history.subagents, default=0) + 1, one_line(subtask.goal, 100))
             await session.commit(entry)
             work = _run(call.turn, entry, subtask, call.limit_chars // len(subtasks), isolated)
-            running.tasks[entry.number] = session.background.start(work)
+            running.tasks[entry.number] = session.turns.background.start(work)
             lines.append(f"{_label(entry)} has started.")
     advice = (
         "A report comes to you as a note, at your next step or with the user's next message. Meanwhile do other work, "

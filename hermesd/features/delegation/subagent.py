@@ -35,13 +35,17 @@ class _Slots(asyncio.Semaphore):
     """Limits how many of a session's subagents work at once."""
 
 
+class _Nesting:
+    depth = 0  # how many sessions are above this one
+
+
 class _Subagent(Session):
     """A session that is not stored. It shares its parent's id, under which the files that it edits are kept."""
 
     def __init__(self, parent: Turn, forwarder: "_Forwarder", subtask: Subtask, worktree: str | None) -> None:
         above, limits, history = parent.session, parent.config.delegation, History()
-        self.depth: int = above.depth + 1 if isinstance(above, _Subagent) else 1
-        may_delegate = subtask.role == "orchestrator" and self.depth < limits.max_depth
+        depth = above.state(_Nesting).depth + 1
+        may_delegate = subtask.role == "orchestrator" and depth < limits.max_depth
         now, info = above.history, above.info
         withheld = now.spec.withheld + (() if may_delegate else ("delegate_task",))
         settings = log.Configured(above.mode, limits.model or now.model, now.effort, now.tools)
@@ -50,6 +54,7 @@ class _Subagent(Session):
         )
         history.append(spec)
         super().__init__(above.services, structs.replace(info, title=forwarder.label), history, above.config, above)
+        self.state(_Nesting).depth = depth
         self.subscribers.join(forwarder)
         self._above, self._forwarder, self._apart = above, forwarder, worktree is not None
 
@@ -96,7 +101,7 @@ class _Forwarder:
         session, turns = self._parent.session, self._parent.session.turns
         cancels, reply = turns.cancels, await session.subscribers.ask(request, self._parent.frontend)
         # A client that cancels a turn dismisses every open request, also that of a subagent in the background.
-        if session.background and reply == Reply() and (turns.busy or turns.cancels != cancels):
+        if turns.background and reply == Reply() and (turns.busy or turns.cancels != cancels):
             while turns.cancelling:
                 await turns.idle()
             return await session.subscribers.ask(request, self._parent.frontend)

@@ -155,7 +155,7 @@ def _described(node: Node | None) -> str:
 
 
 class Undo(Feature):
-    session_operations = review.OPERATIONS
+    operations = review.OPERATIONS
     commands = (
         Command("undo", "Take back the last turn's edits", undo),
         Command("redo", "Restore what /undo took back", redo),

@@ -17,7 +17,7 @@ async def _command(turn: Turn, argument: str) -> str:
         found = await to_thread.run_sync(worktrees.of_folder, turn.home, turn.session.folder)
         rows = [f"- `{x.name}`{' (this session)' if x.name == current else ''}: {x.folder}" for x in found]
         return "\n".join(rows) or "There are no worktrees of this folder."
-    if turn.session.background:
+    if turn.session.turns.background:
         raise TurnFailed("A subagent is working in this folder. Use `/subagents wait` or `/subagents stop` first.")
     if action in ("", "enter"):
         return f"This session works in {turn.cwd}." if current else await _enter(turn, name)
