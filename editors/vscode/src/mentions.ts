@@ -40,7 +40,8 @@ let listing: { at: number; files: Thenable<Mention[]> } | undefined;
 
 /** Best first: a match in the file's name, then in its path, then letters in order. Open files break ties. */
 export async function findMentions(query: string): Promise<Mention[]> {
-  if (!listing || Date.now() - listing.at > LISTING_LIFE_MS) listing = { at: Date.now(), files: listFiles() };
+  // Each new mention lists the files again, since the agent may just have made the one that is meant.
+  if (!listing || !query || Date.now() - listing.at > LISTING_LIFE_MS) listing = { at: Date.now(), files: listFiles() };
   const all = [{ name: "problems", detail: "Errors and warnings", target: "problems" }, ...(await listing.files)];
   const open = new Set(["problems", ...vscode.workspace.textDocuments.map((document) => document.uri.toString())]);
   const wanted = query.toLowerCase();

@@ -1,5 +1,7 @@
 """The review afterwards, of edits that landed unasked."""
 
+import re
+
 import pytest
 
 from tests.support.installation import eventually
@@ -14,7 +16,7 @@ AFTER = BEFORE.replace("1", "100\nhalf = 50").replace("3", "300").replace("= 5\n
 @pytest.fixture
 def view(vscode):
     vscode.set_mode("Accept edits")
-    pane = vscode.page.locator(".pane", has=vscode.page.get_by_role("button", name="Changes Section"))
+    pane = vscode.page.locator(".pane", has=vscode.page.locator(".pane-header h3.title", has_text="Changes"))
     yield pane
     pane.locator(".pane-header[aria-expanded=true] .twisty-container").click()
 
@@ -22,7 +24,7 @@ def view(vscode):
 def press(vscode, place, name):
     vscode.read()
     place.hover()
-    place.get_by_role("button", name=name, exact=True).click()
+    place.get_by_role("button", name=re.compile(rf"^{name}( \(.*\))?$")).click()
 
 
 def test_a_turns_changes_are_kept_and_reverted_by_hunk_and_by_file(vscode, model, project, view):
@@ -71,8 +73,10 @@ def test_the_whole_session_is_reverted_after_a_reload_and_the_users_own_typing_s
     vscode.chat.get_by_text("1 file changed").wait_for()
     vscode.button("Review").click()
     vscode.lens("Keep").wait_for()
+    vscode.diff.locator(".view-lines:not(.line-delete)").first.click()
     vscode.page.keyboard.press("Control+End")
     vscode.page.keyboard.insert_text("# mine")
+    vscode.page.locator(".tab.dirty").wait_for()
     press(vscode, view, "List the Whole Session's Changes")
     view.get_by_role("treeitem", name="first.py").wait_for()
     press(vscode, view, "Revert All Changes")
@@ -81,3 +85,4 @@ def test_the_whole_session_is_reverted_after_a_reload_and_the_users_own_typing_s
     assert (project / "first.py").read_text() == BEFORE
     eventually(lambda: vscode.shown(vscode.diff) == BEFORE + "# mine")
     press(vscode, view, "List the Last Turn's Changes")
+    vscode.command("Notifications: Clear All Notifications")
