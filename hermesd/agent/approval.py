@@ -96,7 +96,14 @@ def remark(feedback: str) -> str:
 
 
 async def ask_lasting(
-    turn: Turn, title: str, notes: tuple[str, ...], *, yes: grants.Grant, no: grants.Grant, label: str, outcome: str
+    turn: Turn,
+    title: str,
+    notes: tuple[str, ...],
+    yes: list[grants.Grant],
+    no: list[grants.Grant],
+    *,
+    label: str,
+    outcome: str,
 ) -> bool | None:
     """Asks, and returns None for "not now". `label` names the option that allows it; `outcome` is then shown."""
     call_id, view, allowed = f"server-{secrets.token_hex(6)}", CallView(title), False
@@ -107,7 +114,7 @@ async def ask_lasting(
         allowed = reply.choice == always.id
         if not allowed and reply.choice != _NEVER.id:
             return None
-        await grants.add(turn.database, turn.project, [yes if allowed else no])
+        await grants.add(turn.database, turn.project, yes if allowed else no)
         return allowed
     finally:
         turn.publish(CallEnded(call_id, allowed, outcome if allowed else "Not used.", view))

@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -108,12 +109,12 @@ async def servers_for(turn: Turn, path: Path) -> list[detection.ServerSpec]:
     if not (configured or detection.is_known(path)) or turn.territory.protection(path):
         return []
     allowed, root = [], turn.territory.root_of(path)
-    for spec in await anyio.to_thread.run_sync(detection.servers_for, path, root, configured, turn.env):
-        if spec.detected:
-            allowed += [spec] * await _allows_server(turn, spec, "It may run this project's code.")
-            continue
+    specs = await anyio.to_thread.run_sync(detection.servers_for, path, root, configured, turn.env)
+    if any(spec.detected for spec in specs):  # Then none is configured.
+        return await _allowed_servers(turn, specs, "A language server may run this project's code.")
+    for spec in specs:
         ways = await anyio.to_thread.run_sync(launching.ways, launching.Start(spec.command, turn.env), root, root, {})
-        if ways.loads and await _allows_server(turn, spec, f"It would run code of this project's: {ways.loads}"):
+        if ways.loads and await _allowed_servers(turn, [spec], f"It would run code of this project's: {ways.loads}"):
             allowed.append(spec)
         elif ways.apart:
             env = tuple(sorted(ways.apart.env.items() - turn.env.items()))
@@ -121,25 +122,28 @@ async def servers_for(turn: Turn, path: Path) -> list[detection.ServerSpec]:
     return allowed
 
 
-async def _allows_server(turn: Turn, spec: detection.ServerSpec, risk: str) -> bool:
-    """Asks once per project."""
-    command, declined = shlex.join(spec.command), turn.session.root.state(_Declined)
-    yes, no = grants.Grant("language-server", command), grants.Grant("no-language-server", command)
+async def _allowed_servers(turn: Turn, specs: list[detection.ServerSpec], risk: str) -> list[detection.ServerSpec]:
+    """Asks once per project, in one question for all of them."""
+    by_command, declined = {shlex.join(spec.command): spec for spec in specs}, turn.session.root.state(_Declined)
+    yes, no = partial(grants.Grant, "language-server"), partial(grants.Grant, "no-language-server")
 
-    async def decided() -> bool | None:
+    async def standing() -> tuple[list[str], list[str]]:
+        """Returns the commands that are allowed, and those that are undecided."""
         held = await grants.of_project(turn.database, turn.project)
-        if no in held or command in declined:
-            return False
-        return True if yes in held or turn.mode == "auto" else None
+        left = [x for x in by_command if no(x) not in held and x not in declined]
+        allowed = [x for x in left if yes(x) in held or turn.mode == "auto"]
+        return allowed, [x for x in left if x not in allowed]
 
-    if (known := await decided()) is not None:
-        return known
-    async with turn.asking:
-        if (known := await decided()) is not None:
-            return known
-        title, label = f"Check edits with {spec.name}", "Use it in this project"
-        note = f"`{command}` can find problems in an edit before you approve it. {risk}"
-        answer = await ask_lasting(turn, title, (note,), yes=yes, no=no, label=label, outcome="In use.")
-        if answer is None:
-            declined.add(command)
-    return bool(answer)
+    allowed, undecided = await standing()
+    if undecided:
+        async with turn.asking:
+            if commands := (await standing())[1]:
+                title = f"Check edits with {' and '.join(by_command[x].name for x in commands)}"
+                named = " and ".join(f"`{x}`" for x in commands)
+                notes = (f"{named} can find problems in an edit before you approve it. {risk}",)
+                label = f"Use {'them' if commands[1:] else 'it'} in this project"
+                lasting = [*map(yes, commands)], [*map(no, commands)]
+                if await ask_lasting(turn, title, notes, *lasting, label=label, outcome="In use.") is None:
+                    declined.update(commands)
+        allowed, _ = await standing()
+    return [by_command[x] for x in allowed]

@@ -3,7 +3,6 @@
 In inflection 0.3.1, `titleize` leaves a word in lower case if its first letter has an accent. Release 0.4.0 fixed that.
 """
 
-import os
 import subprocess
 import sys
 import sysconfig
@@ -34,7 +33,9 @@ def test_an_accented_first_letter():
 """
 
 
-def test_a_bug_is_fixed_with_the_plan_and_two_other_approvals(hermesd, model, project, tmp_path):
+@pytest.mark.parametrize("language_servers", [False, True])
+def test_a_bug_is_fixed_with_the_plan_and_two_other_approvals(hermesd, model, project, tmp_path, language_servers):
+    """Where language servers are installed, a project's first edit also asks whether to use them."""
     download = ["download", "--no-deps", "--no-binary", "inflection", "--dest", tmp_path, "inflection==0.3.1"]
     subprocess.run([sys.executable, "-m", "pip", *download], check=True, capture_output=True)
     with tarfile.open(tmp_path / "inflection-0.3.1.tar.gz") as archive:
@@ -59,13 +60,17 @@ def test_a_bug_is_fixed_with_the_plan_and_two_other_approvals(hermesd, model, pr
     def always_if_offered(request):
         return "allow-always" if any(x["kind"] == "allow_always" for x in request["options"]) else "allow"
 
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    editor = hermesd.editor(permit=always_if_offered, env={"PATH": path})
+    (python := tmp_path / "bin/python").parent.mkdir()
+    python.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    tools = sysconfig.get_path("scripts") if language_servers else python.parent
+    editor = hermesd.editor(permit=always_if_offered, env={"PATH": f"{tools}:/usr/bin:/bin"})
     editor.say("/mode plan")
     assert editor.prompt("titleize('une école') gives 'Une école'. Fix that.") == "end_turn"
 
     assert [(x["toolCall"]["kind"], x["options"][-2]["name"]) for x in editor.permissions] == [
         ("switch_mode", "Approve the plan, and start"),
+        *[("other", "Not now")] * language_servers,
         ("edit", "Always allow edits in this project"),
         ("execute", "Always allow `python -m pytest [any arguments]` in this project"),
     ]

@@ -90,19 +90,16 @@ def test_a_server_is_shared_restarts_after_a_crash_and_stops_when_idle(fresh, mo
     eventually(lambda: not is_alive(third.pid))
 
 
-@pytest.mark.parametrize(("answer", "asked_again"), [("allow-always", 0), ("reject", 2), ("reject-always", 0)])
+@pytest.mark.parametrize(("answer", "asked_again"), [("allow-always", 0), ("reject", 1), ("reject-always", 0)])
 def test_a_detected_server_asks_once_for_the_project(hermesd, model, project, answer, asked_again):
     write(project, a_py="x = 1\n")
     editor = hermesd.editor(env={"PATH": f"{BIN}:/usr/bin:/bin"}, permit=answer)
     results = [turn(editor.new("accept-edits"), model, replace("a.py", "1", "absent"))]
     results.append(turn(editor, model, replace("a.py", "absent", "missing")))
-    assert [asked["toolCall"]["title"] for asked in editor.permissions] == [
-        "Check edits with ty",
-        "Check edits with ruff",
-    ]
+    assert [asked["toolCall"]["title"] for asked in editor.permissions] == ["Check edits with ty and ruff"]
     assert [("Undefined name" in result) for result in results] == [answer == "allow-always"] * 2
     turn(editor.new("accept-edits"), model, replace("a.py", "missing", "1"))
-    assert len(editor.permissions) == 2 + asked_again
+    assert len(editor.permissions) == 1 + asked_again
     assert len(running(project)) == 2 * (answer == "allow-always")
 
 

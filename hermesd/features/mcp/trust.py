@@ -40,7 +40,7 @@ async def ask(turn: Turn, definition: Definition) -> bool:
             fenced(definition.target),
         )
     yes, no = _grants(definition)
-    answer = await ask_lasting(turn, title, notes, yes=yes, no=no, label="Trust it in this project", outcome="Trusted.")
+    answer = await ask_lasting(turn, title, notes, [yes], [no], label="Trust it in this project", outcome="Trusted.")
     return answer is not None
 
 
