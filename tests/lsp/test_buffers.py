@@ -59,6 +59,17 @@ async def test_an_edit_for_a_version_that_has_passed_does_not_land(connect, work
     assert (editor.text(path), path.read_text()) == ("typed\n" + ROWS, ROWS)
 
 
+async def test_an_unmodified_buffer_that_is_behind_its_file_is_not_unsaved_text(connect, work, project):
+    path, gone, editor = write(project, a=ROWS + "newer\n"), project / "gone", await connect()
+    for stale in (path, gone):
+        await editor.open(stale, ROWS)
+        editor.client.protocol.notify("hermesd/unmodified", {"uri": stale.as_uri()})
+    await editor.lenses(path)
+    assert "unsaved" not in await work(call("terminal", command="ls"))
+    assert await work(replace("a", "row 03", "theirs")) == "Edited a."
+    assert path.read_text() == ROWS.replace("row 03", "theirs") + "newer\n"
+
+
 async def test_a_file_that_another_editor_holds_unsaved_is_refused(connect, work, project):
     path, other = write(project, a=ROWS), await connect("other")
     await other.open(path, ROWS + "restored unsaved\n")

@@ -33,11 +33,19 @@ export class Buffers {
     const child = this.program.start("--lsp");
     let started = false;
     const server = () => Promise.resolve({ reader: child.stdout, writer: child.stdin });
-    const client = new QuietClient("hermesd", "hermesd", server, {
+    const client: QuietClient = new QuietClient("hermesd", "hermesd", server, {
       documentSelector: [{ scheme: "file" }],
       outputChannel: this.program.log,
       initializationFailedHandler: () => false,
-      middleware: { workspace: { handleApplyEdit: applyAndSave } },
+      middleware: {
+        workspace: { handleApplyEdit: applyAndSave },
+        // Else the daemon would take a document that is behind its file for unsaved text.
+        didOpen: async (document, next) => {
+          await next(document);
+          const uri = client.code2ProtocolConverter.asUri(document.uri);
+          if (!document.isDirty) await client.sendNotification("hermesd/unmodified", { uri });
+        },
+      },
       errorHandler: {
         error: () => ({ action: lsp.ErrorAction.Continue, handled: true }),
         closed: () => {

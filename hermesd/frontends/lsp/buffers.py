@@ -85,6 +85,11 @@ class OpenBuffers:
             self.agreed[document.real] = plain(document.text)
             self._saves.append((time.monotonic(), document.real))
 
+    def unmodified(self, uri: str) -> None:
+        """Notes that the user has not changed the buffer. If the file differs, the buffer is behind it."""
+        if document := self._documents.get(uri):
+            self.agreed[document.real] = plain(document.text)
+
     def saved_since(self, moment: float) -> list[Path]:
         return [path for at, path in self._saves if at >= moment]
 
@@ -145,7 +150,7 @@ class OpenBuffers:
         return reply
 
     def _compare_with_disk(self, document: Document) -> None:
-        """Notes whether buffer and file agree. No editor reports a reload, or that a buffer was opened unsaved."""
+        """Notes whether buffer and file agree. LSP does not report a reload, or that a buffer was opened unsaved."""
         if (stamp := disk.stamp(document.real)) != document.stamp or document.saved is None:
             document.stamp, document.saved = stamp, ""
             self._tasks.start(self._read_disk(document, document.text))

@@ -59,6 +59,7 @@ class _LspServer:
             types.TEXT_DOCUMENT_DID_OPEN: self._opened,
             types.TEXT_DOCUMENT_DID_CHANGE: self._changed,
             types.TEXT_DOCUMENT_DID_SAVE: lambda params: self._buffers.saved(params.text_document.uri),
+            "hermesd/unmodified": lambda params: self._buffers.unmodified(params.uri),
             types.TEXT_DOCUMENT_DID_CLOSE: lambda params: self._closed(params.text_document.uri),
             types.TEXT_DOCUMENT_CODE_ACTION: self._code_actions,
             types.TEXT_DOCUMENT_CODE_LENS: lambda params: self._lenses(params.text_document.uri),

@@ -63,6 +63,13 @@ function M.attach(buf)
     on_init = function()
       started = true
     end,
+    -- Else the daemon would take a buffer that is behind its file for unsaved text.
+    on_attach = function(client, attached)
+      if not vim.bo[attached].modified then
+        ---@diagnostic disable-next-line: param-type-mismatch
+        client:notify("hermesd/unmodified", { uri = vim.uri_from_bufnr(attached) })
+      end
+    end,
     root_dir = vim.fn.getcwd(),
     capabilities = {
       general = { positionEncodings = { "utf-16" } },
