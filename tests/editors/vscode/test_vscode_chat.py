@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import threading
 
 import pytest
@@ -125,7 +126,7 @@ def test_the_editors_state_goes_with_a_prompt(vscode, model, project):
     for expected in ("Active file: front.txt", "Also open: behind.json", "behind.json:1 error", "Colon expected"):
         assert expected in model.requests[0].text
     assert "second\\nthird" not in model.requests[0].text  # The user took the selection off.
-    assert "2-3" not in model.requests[0].text
+    assert not re.search(r"\b2-3\b", model.requests[0].text)  # A date such as 12-30 is not a range of lines.
 
     vscode.wait_until_idle()
     vscode.button("front.txt:2-3").click()
