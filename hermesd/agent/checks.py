@@ -21,6 +21,7 @@ from hermesd.workspace.proposal import Change, Proposal
 
 _Texts = dict[Path, tuple[str | None, str]]  # each file before and after
 _COLD_START_S = 15
+_yes, _no = partial(grants.Grant, "language-server"), partial(grants.Grant, "no-language-server")
 
 
 async def check(turn: Turn, proposal: Proposal) -> list[str]:
@@ -124,26 +125,37 @@ async def servers_for(turn: Turn, path: Path) -> list[detection.ServerSpec]:
 
 async def _allowed_servers(turn: Turn, specs: list[detection.ServerSpec], risk: str) -> list[detection.ServerSpec]:
     """Asks once per project, in one question for all of them."""
-    by_command, declined = {shlex.join(spec.command): spec for spec in specs}, turn.session.root.state(_Declined)
-    yes, no = partial(grants.Grant, "language-server"), partial(grants.Grant, "no-language-server")
+    allowed, undecided = await _standing(turn, specs)
+    if not undecided:
+        return allowed
+    async with turn.asking:
+        _, undecided = await _standing(turn, specs)  # Another call may have asked meanwhile.
+        if undecided:
+            await _ask(turn, undecided, risk)
+    allowed, _ = await _standing(turn, specs)
+    return allowed
 
-    async def standing() -> tuple[list[str], list[str]]:
-        """Returns the commands that are allowed, and those that are undecided."""
-        held = await grants.of_project(turn.database, turn.project)
-        left = [x for x in by_command if no(x) not in held and x not in declined]
-        allowed = [x for x in left if yes(x) in held or turn.mode == "auto"]
-        return allowed, [x for x in left if x not in allowed]
 
-    allowed, undecided = await standing()
-    if undecided:
-        async with turn.asking:
-            if commands := (await standing())[1]:
-                title = f"Check edits with {' and '.join(by_command[x].name for x in commands)}"
-                named = " and ".join(f"`{x}`" for x in commands)
-                notes = (f"{named} can find problems in an edit before you approve it. {risk}",)
-                label = f"Use {'them' if commands[1:] else 'it'} in this project"
-                lasting = [*map(yes, commands)], [*map(no, commands)]
-                if await ask_lasting(turn, title, notes, *lasting, label=label, outcome="In use.") is None:
-                    declined.update(commands)
-        allowed, _ = await standing()
-    return [by_command[x] for x in allowed]
+async def _standing(
+    turn: Turn, specs: list[detection.ServerSpec]
+) -> tuple[list[detection.ServerSpec], list[detection.ServerSpec]]:
+    """Returns the servers that are allowed, and those that are undecided."""
+    held, declined = await grants.of_project(turn.database, turn.project), turn.session.root.state(_Declined)
+    allowed: list[detection.ServerSpec] = []
+    undecided: list[detection.ServerSpec] = []
+    for spec in specs:
+        command = shlex.join(spec.command)
+        if _no(command) not in held and command not in declined:
+            (allowed if _yes(command) in held or turn.mode == "auto" else undecided).append(spec)
+    return allowed, undecided
+
+
+async def _ask(turn: Turn, specs: list[detection.ServerSpec], risk: str) -> None:
+    commands = [shlex.join(spec.command) for spec in specs]
+    title = f"Check edits with {' and '.join(spec.name for spec in specs)}"
+    named = " and ".join(f"`{command}`" for command in commands)
+    notes = (f"{named} can find problems in an edit before you approve it. {risk}",)
+    label = f"Use {'them' if len(specs) > 1 else 'it'} in this project"
+    yes, no = [*map(_yes, commands)], [*map(_no, commands)]
+    if await ask_lasting(turn, title, notes, yes, no, label=label, outcome="In use.") is None:
+        turn.session.root.state(_Declined).update(commands)
