@@ -82,7 +82,7 @@ class OpenBuffers:
 
     def saved(self, uri: str) -> None:
         if document := self._documents.get(uri):
-            self.agreed[document.real] = plain(document.text)
+            self.unmodified(uri)
             self._saves.append((time.monotonic(), document.real))
 
     def unmodified(self, uri: str) -> None:
