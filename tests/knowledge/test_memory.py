@@ -73,7 +73,7 @@ def test_what_a_person_wrote_meanwhile_is_kept_byte_for_byte(hermesd, model):
 
 def test_sessions_that_write_at_once_lose_nothing(hermesd, model):
     def answer(request):
-        whose = request["messages"][1]["content"]
+        whose = request["messages"][-1]["content"]  # A note of what the others wrote may come before the prompt.
         return "Done" if request.results else [remember(f"Fact {n} of {json.dumps(whose)}") for n in range(15)]
 
     model.otherwise["main"] = answer
